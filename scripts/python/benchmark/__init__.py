@@ -1,0 +1,1 @@
+"""The benchmark: `data` makes the files, `rows` says what races, `race` times it, `report` prints it."""
