@@ -15,6 +15,10 @@ WATCHDOG_SECONDS = 150
 _in_use = []
 
 
+def pytest_addoption(parser):
+    parser.addoption("--selection-names", type=int, default=100_000, help="distinct names that the load test looks up")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "root: needs root, to act as another user or to make a mount namespace")
     os.umask(0o022)

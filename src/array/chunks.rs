@@ -1,0 +1,228 @@
+//! Whole chunks: where they lie, decoding them, and keeping them for other members and later mounts.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Array, library};
+use crate::cache::columns::Columns;
+use crate::cache::disk::{Disk, FORMAT_VERSION};
+use crate::cache::{Key, Lane, Weigh, fingerprint};
+use crate::codec::{self, Scratch};
+use crate::dtype::{Pick, Plan};
+use crate::error::{At, Error, Result, checked_size, zeroed};
+use crate::h5::protocol::{Location, Query};
+use crate::limits::CHUNK_BYTES;
+use crate::select::coordinates;
+
+pub type Bytes = Arc<Vec<u8>>;
+
+pub struct Chunks {
+    pub array: Arc<Array>,
+    pub pick: Pick,
+    pub plan: Plan,
+    pub shape: Vec<u64>,
+    /// Chunks along each axis.
+    pub grid: Vec<u64>,
+    /// Of a decoded chunk.
+    pub size: usize,
+    pub key: Key,
+    locations_key: Key,
+    squeezed_key: Key,
+    filters_edges: bool,
+    needs_library: bool,
+    keeping: Keeping,
+    disk: Option<&'static Disk>,
+    /// The bytes of an element that the plan reads.
+    wanted: Vec<Range<usize>>,
+}
+
+/// What becomes of a decoded chunk once part of it has been taken.
+#[derive(Clone, Copy, PartialEq)]
+enum Keeping {
+    Nothing,
+    Plain,
+    Squeezed,
+}
+
+struct Locations(Vec<Result<Option<Location>>>);
+
+impl Weigh for Locations {
+    fn weight(&self) -> usize {
+        size_of_val(&self.0[..])
+    }
+}
+
+impl Chunks {
+    /// `None` if only libhdf5 can give the elements, and not chunk by chunk.
+    pub fn new(array: &Arc<Array>, pick: &Pick, shape: &[u64], filters_edges: bool) -> Result<Option<Self>> {
+        let disk_type = array.disk_type(pick).filter(|_| array.foreign_filter().is_none());
+        let needs_library = disk_type.is_none();
+        if needs_library && array.dtype().is_variable() {
+            return Ok(None);
+        }
+        let dtype = disk_type.as_ref().unwrap_or(array.dtype());
+        if shape.len() != array.shape.len() || shape.contains(&0) {
+            return Err(Error::damaged("the chunks do not fit the shape"));
+        }
+        let plan = Plan::new(dtype, pick);
+        let size = library::chunk_size(shape, dtype.size)? as usize;
+        let grid: Vec<u64> = array.shape.iter().zip(shape).map(|(len, chunk)| len.div_ceil(*chunk)).collect();
+        let total = checked_size(grid.iter().copied())?.saturating_mul(size as u64);
+
+        let (runtime, source) = (array.runtime(), &array.object.file.source);
+        let (is_filtered, is_table) = (!array.storage.filters.is_empty(), dtype.unwrap_array().1.members().is_some());
+        let is_tight = (runtime.cache.spare_room() as u64..=4 * runtime.cache.capacity() as u64).contains(&total);
+        let keeping = match () {
+            () if size > runtime.cache.capacity() / 2 => Keeping::Nothing,
+            () if is_table && is_filtered && is_tight => Keeping::Squeezed,
+            () => Keeping::Plain,
+        };
+        let key = array.key("chunk");
+        Ok(Some(Self {
+            array: array.clone(),
+            pick: pick.clone(),
+            wanted: plan.stored_ranges().collect(),
+            plan,
+            shape: shape.to_vec(),
+            grid,
+            size,
+            key,
+            locations_key: key.derive("locations"),
+            squeezed_key: key.derive("squeezed"),
+            filters_edges,
+            needs_library,
+            keeping,
+            disk: runtime.disk.as_ref().filter(|_| is_filtered && !source.is_swmr()),
+        }))
+    }
+
+    pub fn packed_size(&self) -> usize {
+        self.size / self.plan.stored_size * self.plan.packed_size
+    }
+
+    /// `None` for a chunk that was never written.
+    pub fn locate(&self, number: u64) -> Result<Option<Location>> {
+        let page_len = (32 << 20) / (self.size as u64).clamp(64 << 10, 1 << 20);
+        let (page, object) = (number / page_len, &self.array.object);
+        let locations = object.runtime().metadata.load(self.locations_key.nth(page), Lane::Wanted, || {
+            let first = page * page_len;
+            let count = page_len.min(self.grid.iter().product::<u64>() - first);
+            let query = Query::Locate { chunk: self.shape.clone(), grid: self.grid.clone(), first, count };
+            Ok(Locations(object.ask(query, &self.array.deps)?.0))
+        })?;
+        let location = locations.0.get((number % page_len) as usize).cloned();
+        location.unwrap_or_else(|| Err(Error::damaged("no address"))).map_err(|error| self.blame(number, error))
+    }
+
+    fn start(&self, number: u64) -> Vec<u64> {
+        coordinates(&self.grid, number).iter().zip(&self.shape).map(|(at, len)| at * len).collect()
+    }
+
+    fn blame(&self, number: u64, error: Error) -> Error {
+        error.at(format_args!("chunk at {:?}", self.start(number)))
+    }
+
+    fn columns(&self, number: u64) -> Result<Columns> {
+        let stamp = self.array.object.file.source.stamp()?;
+        let file = (stamp.identity(), stamp.size, stamp.modified, stamp.changed);
+        let identity = fingerprint((FORMAT_VERSION, file, self.key, number));
+        Ok(Columns { identity, element_size: self.plan.stored_size, chunk_size: self.size })
+    }
+
+    /// Fills the wanted bytes of `chunk` from a squeezed copy in memory or on disk.
+    fn restore(&self, number: u64, wanted: &[Range<usize>], chunk: &mut [u8]) -> Option<()> {
+        let (runtime, columns) = (self.array.runtime(), self.columns(number).ok()?);
+        if let Some(squeezed) = runtime.cache.get::<Vec<u8>>(self.squeezed_key.nth(number), Lane::Spare) {
+            runtime.counters.cache_hits.add(1);
+            return columns.restore_from(&squeezed, wanted, chunk);
+        }
+        self.disk?.restore(&columns, wanted, chunk).inspect(|()| runtime.counters.disk_cache_hits.add(1))
+    }
+
+    fn may_restore(&self, number: u64) -> bool {
+        self.disk.is_some() || self.array.runtime().cache.expects(self.squeezed_key.nth(number))
+    }
+
+    /// The decoded chunk, which is kept in `lane`.
+    pub fn decoded(&self, number: u64, location: Location, lane: Option<Lane>) -> Result<Bytes> {
+        let runtime = self.array.runtime();
+        let mut is_new = false;
+        let chunk = runtime.cache.share(self.key.nth(number), lane, || {
+            runtime.decoding.pass(self.size, || {
+                let (mut chunk, everything) = (zeroed(self.size as u64)?, 0..self.plan.stored_size);
+                is_new = !self.may_restore(number) || self.restore(number, &[everything], &mut chunk).is_none();
+                if is_new {
+                    self.decode(number, location, &mut chunk).map_err(|error| self.blame(number, error))?;
+                    self.squeeze(number, &chunk, lane);
+                }
+                Ok(chunk)
+            })
+        })?;
+        if let Some(disk) = self.disk.filter(|_| is_new) {
+            self.array.object.file.source.verify()?;
+            disk.store(self.columns(number)?, &chunk, runtime.cache.capacity().saturating_sub(runtime.cache.bytes()));
+        }
+        Ok(chunk)
+    }
+
+    fn squeeze(&self, number: u64, chunk: &[u8], lane: Option<Lane>) {
+        let (cache, key) = (&self.array.runtime().cache, self.squeezed_key.nth(number));
+        if self.keeping == Keeping::Squeezed
+            && lane.is_none()
+            && !cache.would_evict_sibling(key, self.size / 2)
+            && let Some(squeezed) = self.columns(number).ok().and_then(|columns| columns.squeeze(chunk))
+        {
+            cache.insert(key, Lane::Spare, &Arc::new(squeezed));
+        }
+    }
+
+    /// The picked members of every element of a chunk. With `takes_all`, the caller keeps all of that.
+    pub fn packed(&self, number: u64, location: Location, takes_all: bool) -> Result<Bytes> {
+        let (runtime, key) = (self.array.runtime(), self.key.nth(number));
+        let pack = |chunk: &[u8]| {
+            let mut packed = zeroed(self.packed_size() as u64)?;
+            self.plan.apply(chunk, &mut packed);
+            Ok(Arc::new(packed))
+        };
+        let chunk = if let Some(chunk) = runtime.cache.get(key, Lane::Spare) {
+            runtime.counters.cache_hits.add(1);
+            chunk
+        } else {
+            if self.may_restore(number) {
+                let mut scratch = Scratch::default();
+                let chunk = scratch.sized(self.size)?;
+                if self.restore(number, &self.wanted, chunk).is_some() {
+                    return pack(chunk);
+                }
+            }
+            let has_other_uses = !takes_all || self.array.dtype().unwrap_array().1.members().is_some();
+            let is_kept =
+                self.keeping == Keeping::Plain && has_other_uses && !runtime.cache.would_evict_sibling(key, self.size);
+            self.decoded(number, location, is_kept.then_some(Lane::Spare))?
+        };
+        if self.plan.is_identity() { Ok(chunk) } else { pack(&chunk) }
+    }
+
+    fn decode(&self, number: u64, location: Location, chunk: &mut Vec<u8>) -> Result<()> {
+        let (array, source) = (&self.array, &self.array.object.file.source);
+        let start = self.start(number);
+        let inside = |((start, chunk), len): ((&u64, &u64), &u64)| (len - start).min(*chunk);
+        let count: Vec<u64> = start.iter().zip(&self.shape).zip(&array.shape).map(inside).collect();
+        array.runtime().counters.chunks_decoded.add(1);
+        if self.needs_library {
+            *chunk = library::read(array, vec![(start, count)], Some(self.shape.clone()))?.bytes;
+            return Ok(());
+        }
+        let filters = if self.filters_edges || count == self.shape { &array.storage.filters[..] } else { &[] };
+        if filters.is_empty() && location.size == self.size as u64 {
+            return source.read_at(location.offset, chunk);
+        }
+        if location.size > (codec::allowance(self.size) as u64).max(source.stamp()?.size).min(2 * CHUNK_BYTES) {
+            return Err(Error::damaged(format_args!("cannot be {} bytes long", location.size)));
+        }
+        let mut scratch = Scratch::default();
+        let stored = scratch.sized(location.size as usize).at("stored bytes")?;
+        source.read_at(location.offset, stored)?;
+        codec::decode_chunk(filters, location.skipped_filters, stored, chunk).map_err(Error::damaged)
+    }
+}

@@ -1,0 +1,68 @@
+//! Where requests run, and how they are interrupted.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use fuser::RequestId;
+use parking_lot::Mutex;
+
+use crate::error::contain_panic;
+use crate::format::Cancel;
+
+/// An interrupt may overtake its request.
+const EARLY_INTERRUPTS: usize = 64;
+
+pub struct Requests {
+    /// Threads that receive requests.
+    pub threads: usize,
+    busy: AtomicUsize,
+    interrupts: Mutex<Interrupts>,
+}
+
+#[derive(Default)]
+struct Interrupts {
+    running: Vec<(RequestId, Arc<AtomicBool>)>,
+    early: VecDeque<RequestId>,
+}
+
+impl Requests {
+    pub fn new(threads: usize) -> Self {
+        Self { threads, busy: AtomicUsize::new(0), interrupts: Mutex::default() }
+    }
+
+    /// Runs `work` here, which saves waking a thread, unless that would leave nobody to receive requests.
+    /// A reply that is dropped, as after a panic, answers `EIO`.
+    pub fn run(&self, work: impl FnOnce() + Send + 'static) {
+        let work = || drop(contain_panic(|| Ok(Some(work).map(|work| work()))));
+        if self.busy.fetch_add(1, Relaxed) + 1 < self.threads {
+            work();
+        } else if let Err(error) = std::thread::Builder::new().spawn(work) {
+            log::error!("cannot start a thread for a request: {error}");
+        }
+        self.busy.fetch_sub(1, Relaxed);
+    }
+
+    pub fn interruptible<T>(
+        &self,
+        id: RequestId,
+        work: impl FnOnce(Cancel) -> crate::error::Result<T>,
+    ) -> crate::error::Result<T> {
+        let mut interrupts = self.interrupts.lock();
+        let cancel = Arc::new(AtomicBool::new(interrupts.early.contains(&id)));
+        interrupts.running.push((id, cancel.clone()));
+        drop(interrupts);
+        let outcome = contain_panic(|| work(&cancel));
+        self.interrupts.lock().running.retain(|(running, _)| *running != id);
+        outcome
+    }
+
+    pub fn interrupt(&self, id: RequestId) {
+        let mut interrupts = self.interrupts.lock();
+        if let Some((_, cancel)) = interrupts.running.iter().find(|(running, _)| *running == id) {
+            return cancel.store(true, Relaxed);
+        }
+        interrupts.early.truncate(EARLY_INTERRUPTS);
+        interrupts.early.push_front(id);
+    }
+}
