@@ -21,7 +21,7 @@ def test_all_members_share_one_decode(mount, source):
     read(m / "t/m3,m1.csv")
     stats = m.stats()
     assert stats["chunks_decoded"] == 50 and stats["cache_hits"] > 0
-    assert 0 < stats["cache_bytes"] < 2 * table.nbytes
+    assert 0 < stats["cache_bytes"] < 3 * table.nbytes
 
 
 def test_concurrent_misses_decode_once(mount, source):

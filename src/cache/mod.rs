@@ -19,6 +19,8 @@ use crate::error::{Error, Result, contain_panic};
 
 /// What an entry costs beyond its payload: its key, list links and allocations.
 pub const ENTRY_OVERHEAD: usize = 256;
+/// Room that scans get even in a small cache, for the reads that the kernel has under way.
+const SCAN_BYTES: usize = 32 << 20;
 /// Wanted entries that nobody has read for this long no longer keep others out.
 const IDLE: Duration = Duration::from_secs(60);
 
@@ -241,7 +243,7 @@ impl State {
     fn victim(&self, capacity: usize, scan_needs: usize) -> Option<Lane> {
         let [spare, scan, wanted] = self.bytes;
         // Reusing a scan's buffers is faster than touching fresh memory for data that is read once.
-        if scan > (capacity / 4).max(scan_needs) {
+        if scan > (capacity / 4).max(SCAN_BYTES.min(capacity / 2)).max(scan_needs) {
             Some(Lane::Scan)
         } else if spare + scan + wanted <= capacity {
             None
@@ -280,10 +282,10 @@ mod tests {
     #[test]
     fn scans_and_spare_data_do_not_flush_what_was_wanted() {
         let cache = Cache::new(100_000);
-        fill(&cache, "field", Lane::Wanted, 70);
+        fill(&cache, "field", Lane::Wanted, 50);
         fill(&cache, "scan", Lane::Scan, 1000);
         fill(&cache, "other members", Lane::Spare, 1000);
-        assert!((0..70).all(|index| cache.expects(Key::new(0, "field").nth(index))));
+        assert!((0..50).all(|index| cache.expects(Key::new(0, "field").nth(index))));
     }
 
     #[test]

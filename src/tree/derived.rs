@@ -46,12 +46,16 @@ impl Node {
                 return self.derive(name, base, reading);
             }
         }
+        let mut refusal = Error::routine(libc::ENOENT);
         for reading in readings.iter().filter(|reading| reading.format.is_some()) {
-            if let Some(table) = self.table(reading.base)? {
-                return self.derive(name, table, reading);
+            match self.table(reading.base) {
+                Ok(Some(table)) => return self.derive(name, table, reading),
+                Ok(None) => {}
+                Err(error) if error.errno() == libc::ENOENT => refusal = error,
+                Err(error) => return Err(error),
             }
         }
-        Err(Error::routine(libc::ENOENT))
+        Err(refusal)
     }
 
     /// A sibling of `base`, which is a child of this directory, that shows it in a format.

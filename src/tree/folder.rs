@@ -33,7 +33,8 @@ impl Node {
     pub(super) fn folder_child(self: &Arc<Self>, name: &[u8]) -> Result<Option<Arc<Self>>> {
         let runtime = self.tree.runtime;
         // Something else in the folder's place, such as a symlink, must not be looked into.
-        if Stamp::of_path(&self.source.path).map(|now| now.identity()).ok() != Some(self.source.stamp()?.identity()) {
+        let identity = self.source.stamp()?.identity();
+        if !Stamp::of_path(&self.source.path).is_ok_and(|now| now.is(libc::S_IFDIR) && now.identity() == identity) {
             self.source.refresh();
             return Err(Error::routine(libc::ESTALE));
         }
