@@ -130,11 +130,6 @@ pub fn contain_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(Error::damaged("internal error (panic)")))
 }
 
-/// A buffer whose size a file has chosen, so that lack of memory is an error and not an abort.
-pub fn zeroed(size: u64) -> Result<Vec<u8>> {
-    bytemuck::try_zeroed_vec(size as usize).map_err(|()| Error::too_large(format_args!("no memory for {size} bytes")))
-}
-
 /// The product of `factors`, if it is a valid file size.
 pub fn checked_size(factors: impl IntoIterator<Item = u64>) -> Result<u64> {
     let product = factors.into_iter().fold(1, u64::saturating_mul);

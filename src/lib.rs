@@ -2,6 +2,7 @@
 //!
 //! The library exists for the binary and the fuzz targets. It is not a stable interface.
 
+pub mod allocator;
 mod array;
 pub mod cache;
 pub mod cli;

@@ -1,7 +1,9 @@
-/// It backs the cache with huge pages and reuses freed buffers, and first touch of memory is dear.
+use h5mount::allocator::{self, Allocator};
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> std::process::ExitCode {
+    allocator::configure();
     h5mount::cli::main(std::env::args_os().collect()).into()
 }

@@ -2,17 +2,25 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use super::{Array, library};
+use crate::allocator::zeroed;
 use crate::cache::columns::Columns;
 use crate::cache::disk::{Disk, FORMAT_VERSION};
 use crate::cache::{Key, Lane, Weigh, fingerprint};
 use crate::codec::{self, Scratch};
 use crate::dtype::{Pick, Plan};
-use crate::error::{At, Error, Result, checked_size, zeroed};
+use crate::error::{At, Error, Result, checked_size};
 use crate::h5::protocol::{Location, Query};
 use crate::limits::CHUNK_BYTES;
 use crate::select::coordinates;
+
+const LARGE_TABLE: u64 = 64 << 20;
+/// About what squeezing costs for each byte of memory that it saves.
+const SQUEEZE_NANOSECONDS: u64 = 1;
+const OVERPAID_NANOSECONDS: u64 = 20_000_000;
 
 pub type Bytes = Arc<Vec<u8>>;
 
@@ -31,6 +39,10 @@ pub struct Chunks {
     filters_edges: bool,
     needs_library: bool,
     keeping: Keeping,
+    /// Whether squeezing its chunks would save much memory.
+    is_large_table: bool,
+    /// By how many nanoseconds fresh memory has so far been dearer than squeezing would have been.
+    overpaid: AtomicU64,
     disk: Option<&'static Disk>,
     /// The bytes of an element that the plan reads.
     wanted: Vec<Range<usize>>,
@@ -92,6 +104,8 @@ impl Chunks {
             filters_edges,
             needs_library,
             keeping,
+            is_large_table: is_table && is_filtered && total > LARGE_TABLE,
+            overpaid: AtomicU64::new(0),
             disk: runtime.disk.as_ref().filter(|_| is_filtered && !source.is_swmr()),
         }))
     }
@@ -143,13 +157,31 @@ impl Chunks {
         self.disk.is_some() || self.array.runtime().cache.expects(self.squeezed_key.nth(number))
     }
 
+    /// A virtual machine that hands idle memory back to its host takes longer to touch it again than to inflate
+    /// into it. There, squeezing is the cheaper way to keep a table.
+    fn keeping(&self) -> Keeping {
+        let is_memory_dear = self.overpaid.load(Relaxed) > OVERPAID_NANOSECONDS;
+        if self.keeping == Keeping::Plain && is_memory_dear { Keeping::Squeezed } else { self.keeping }
+    }
+
+    fn allocate(&self) -> Result<Vec<u8>> {
+        let start = Instant::now();
+        let mut chunk = zeroed(self.size as u64)?;
+        if self.is_large_table && self.keeping() == Keeping::Plain {
+            chunk.iter_mut().step_by(4096).for_each(|byte| *std::hint::black_box(byte) = 0);
+            let (paid, fair) = (start.elapsed().as_nanos() as u64, SQUEEZE_NANOSECONDS * self.size as u64);
+            let _ = self.overpaid.fetch_update(Relaxed, Relaxed, |sum| Some((sum + paid).saturating_sub(fair)));
+        }
+        Ok(chunk)
+    }
+
     /// The decoded chunk, which is kept in `lane`.
     pub fn decoded(&self, number: u64, location: Location, lane: Option<Lane>) -> Result<Bytes> {
         let runtime = self.array.runtime();
         let mut is_new = false;
         let chunk = runtime.cache.share(self.key.nth(number), lane, || {
             runtime.decoding.pass(self.size, || {
-                let (mut chunk, everything) = (zeroed(self.size as u64)?, 0..self.plan.stored_size);
+                let (mut chunk, everything) = (self.allocate()?, 0..self.plan.stored_size);
                 is_new = !self.may_restore(number) || self.restore(number, &[everything], &mut chunk).is_none();
                 if is_new {
                     self.decode(number, location, &mut chunk).map_err(|error| self.blame(number, error))?;
@@ -167,7 +199,7 @@ impl Chunks {
 
     fn squeeze(&self, number: u64, chunk: &[u8], lane: Option<Lane>) {
         let (cache, key) = (&self.array.runtime().cache, self.squeezed_key.nth(number));
-        if self.keeping == Keeping::Squeezed
+        if self.keeping() == Keeping::Squeezed
             && lane.is_none()
             && !cache.would_evict_sibling(key, self.size / 2)
             && let Some(squeezed) = self.columns(number).ok().and_then(|columns| columns.squeeze(chunk))
@@ -196,8 +228,9 @@ impl Chunks {
                 }
             }
             let has_other_uses = !takes_all || self.array.dtype().unwrap_array().1.members().is_some();
-            let is_kept =
-                self.keeping == Keeping::Plain && has_other_uses && !runtime.cache.would_evict_sibling(key, self.size);
+            let is_kept = self.keeping() == Keeping::Plain
+                && has_other_uses
+                && !runtime.cache.would_evict_sibling(key, self.size);
             self.decoded(number, location, is_kept.then_some(Lane::Spare))?
         };
         if self.plan.is_identity() { Ok(chunk) } else { pack(&chunk) }

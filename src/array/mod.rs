@@ -163,7 +163,7 @@ impl Array {
             Some((bytes, _)) if bytes.iter().any(|&byte| byte != 0) => {
                 Err(Error::damaged("cannot convert the fill value"))
             }
-            _ => Ok(Elements { bytes: crate::error::zeroed(plan.packed_size as u64)?, heap: Vec::new() }),
+            _ => Ok(Elements { bytes: crate::allocator::zeroed(plan.packed_size as u64)?, heap: Vec::new() }),
         }
     }
 }

@@ -12,8 +12,9 @@ use super::chunks::{Bytes, Chunks};
 use super::copy::{Level, Runs, by_chunk, copy};
 use super::cover::{Cover, Covering};
 use super::streams::Streams;
+use crate::allocator::zeroed;
 use crate::cache::{ENTRY_OVERHEAD, Lane};
-use crate::error::{Error, Result, contain_panic, zeroed};
+use crate::error::{Error, Result, contain_panic};
 use crate::select::{Axis, Block, blocks, coordinates};
 
 /// Decoded bytes that make a task worth handing to another thread.

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 
 use super::content::{Content, Generated, Index, join};
 use super::values::{Cancel, Values};
+use crate::allocator::zeroed;
 use crate::dtype::{Class, Dtype, FloatFormat, Kind, heap};
-use crate::error::{Error, Result, checked_size, zeroed};
+use crate::error::{Error, Result, checked_size};
 use crate::limits::TEXT_ELEMENTS;
 
 const BLOCK_BYTES: u64 = 256 << 10;

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::content::Content;
+use crate::allocator::zeroed;
 use crate::array::Reader;
 use crate::dtype::{Dtype, heap};
-use crate::error::{Error, Result, contain_panic, zeroed};
+use crate::error::{Error, Result, contain_panic};
 use crate::h5::protocol::Elements;
 use crate::object::Object;
 use crate::select::cut;

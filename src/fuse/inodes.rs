@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::tree::{Node, Tree};
 
 pub const ROOT: u64 = 1;
+const HASHED: u64 = 1 << 62;
 /// The kernel forgets only under memory pressure, so beyond this it is asked to drop derived names.
 const DERIVED_BYTES: usize = 32 << 20;
 /// A reply that was under way may undo the first notice.
@@ -27,6 +28,9 @@ pub struct Inodes {
 #[derive(Default)]
 struct Table {
     inodes: FxHashMap<u64, Inode>,
+    /// Stored directories are numbered in the order in which they are first seen. `find` and `du` visit a large
+    /// directory by number, and what we prepare ahead follows the listing.
+    directories: FxHashMap<u64, u64>,
     /// Numbers of files that went stale through another file, and whose successors must not get them.
     spent: FxHashSet<u64>,
     /// How many more times the kernel must be told that an inode is out of date.
@@ -84,12 +88,15 @@ impl Inodes {
 
     /// The number of a child, and the node that already has that number, or else `node` itself.
     pub fn identify(&self, parent: u64, node: Arc<Node>) -> (u64, Arc<Node>) {
-        let table = self.table.lock();
+        let table = &mut *self.table.lock();
         let version = (!node.is_directory() && !node.is_live()).then_some(node.source.version);
         let mut attempt = 0;
         loop {
-            let number =
-                (fingerprint((parent, &node.name, node.file_type(), version, attempt)) as u64 >> 1).max(ROOT + 1);
+            let mut number = fingerprint((parent, &node.name, node.file_type(), version, attempt)) as u64 >> 2 | HASHED;
+            if node.is_directory() && node.derived_weight().is_none() {
+                let next = ROOT + 1 + table.directories.len() as u64;
+                number = *table.directories.entry(number).or_insert(next);
+            }
             match table.inodes.get(&number) {
                 None if !table.spent.contains(&number) => return (number, node),
                 Some(inode) if inode.parent == parent && inode.node.name == node.name => match inode.node.is_stale() {

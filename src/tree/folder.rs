@@ -5,16 +5,63 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+
 use super::group::Group;
 use super::{Kind, Node};
 use crate::error::{Error, Result};
+use crate::limits::LINK_CHAIN;
 use crate::names::{Names, sort_naturally};
 use crate::object::Object;
 use crate::source::{Deps, Stamp};
 
+/// Files prepared ahead of a loop over a folder, and how many of them in one task.
+const AHEAD: usize = 48;
+const TASK: usize = 8;
+
+#[derive(Default)]
+pub struct Folder {
+    names: OnceLock<Arc<Names>>,
+    /// The position of the file last looked into, and of the first after it that is not prepared.
+    trail: Mutex<(usize, usize)>,
+}
+
 impl Node {
+    /// Whoever opens this dataset in one file of a folder after another will want it in the next ones too.
+    pub(super) fn expect_in_next_files(&self) {
+        let is_folder =
+            |node: &Option<Arc<Self>>| node.as_ref().is_some_and(|node| matches!(node.kind, Kind::Folder(_)));
+        let Some(depth) = self.ancestors().position(|node| is_folder(&node.parent)).filter(|&depth| depth > 0) else {
+            return;
+        };
+        let Some(Self { name, parent: Some(parent), .. }) = self.ancestors().nth(depth) else { return };
+        let Kind::Folder(folder) = &parent.kind else { return };
+        let Some((names, position)) = folder.names.get().and_then(|names| Some((names, names.find(name)?))) else {
+            return;
+        };
+        let (last, prepared) = &mut *folder.trail.lock();
+        let step = position.wrapping_sub(std::mem::replace(last, position));
+        if step > TASK {
+            *prepared = 0;
+        }
+        *prepared = (position + 1).max(*prepared);
+        while (1..=TASK).contains(&step) && *prepared < names.len().min(position + AHEAD) {
+            let mut path = Vec::from_iter(self.ancestors().take(depth).map(|node| &node.name[..]));
+            path.reverse();
+            let (parent, names, path, first) = (parent.clone(), names.clone(), path.join(&b'/'), *prepared);
+            self.tree.runtime.pool.offer(move || {
+                for position in (first..names.len()).take(TASK) {
+                    let file = parent.folder_child(names.shown(position)).ok().flatten();
+                    let _ = file.map(|file| file.walk(&path, &mut { LINK_CHAIN }));
+                }
+            });
+            *prepared += TASK;
+        }
+    }
+
     pub(super) fn folder_names(&self) -> Result<Arc<Names>> {
-        let Kind::Folder(known) = &self.kind else { return Err(Error::routine(libc::ENOTDIR)) };
+        let Kind::Folder(folder) = &self.kind else { return Err(Error::routine(libc::ENOTDIR)) };
+        let known = &folder.names;
         if let Some(names) = known.get() {
             return Ok(names.clone());
         }
@@ -48,7 +95,7 @@ impl Node {
         let kind = match source.stamp() {
             Err(error) if error.errno() == libc::ENOENT => return Ok(None),
             Err(error) => return Err(error),
-            Ok(stamp) if stamp.is(libc::S_IFDIR) => Kind::Folder(OnceLock::new()),
+            Ok(stamp) if stamp.is(libc::S_IFDIR) => Kind::Folder(Box::default()),
             Ok(stamp) if stamp.is(libc::S_IFLNK) => {
                 Kind::Symlink(std::fs::read_link(&path)?.into_os_string().into_vec().into())
             }

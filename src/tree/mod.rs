@@ -53,7 +53,7 @@ pub struct Node {
 }
 
 enum Kind {
-    Folder(OnceLock<Arc<Names>>),
+    Folder(Box<folder::Folder>),
     /// A file of a folder that is not HDF5.
     Plain,
     Symlink(Box<[u8]>),
@@ -87,7 +87,7 @@ impl Tree {
     pub fn root(&'static self) -> Arc<Node> {
         let source = self.runtime.sources.following(&self.runtime.settings.source);
         let kind = match source.stamp() {
-            Ok(stamp) if stamp.is(libc::S_IFDIR) => Kind::Folder(OnceLock::new()),
+            Ok(stamp) if stamp.is(libc::S_IFDIR) => Kind::Folder(Box::default()),
             _ => Kind::Group(group::Group::new(Object::root(self.runtime, source.clone()), 0)),
         };
         Arc::new(Node::new(self, None, b"", kind, &source, Deps::on(&source)))

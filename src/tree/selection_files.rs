@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::allocator::zeroed;
 use crate::cache::{Key, Lane, Weigh};
-use crate::error::{Error, Result, zeroed};
+use crate::error::{Error, Result};
 use crate::limits::SELECTION_FILE_BYTES;
 use crate::runtime::Runtime;
 use crate::select::index_file::IndexFile;

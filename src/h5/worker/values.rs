@@ -11,8 +11,9 @@ use super::file::File;
 use super::handle::{Id, bytes, call, query};
 use super::references::OtherFiles;
 use super::{filters, references, space, types};
+use crate::allocator::zeroed;
 use crate::dtype::{Class, Dtype, Pick, Plan, heap};
-use crate::error::{Error, Result, checked_size, zeroed};
+use crate::error::{Error, Result, checked_size};
 use crate::h5::protocol::{Attribute, Elements, Slabs};
 use crate::limits::ATTRIBUTE_BYTES;
 
