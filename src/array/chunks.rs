@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::Duration;
+
+use nix::time::ClockId;
 
 use super::{Array, library};
 use crate::allocator::zeroed;
@@ -110,6 +112,11 @@ impl Chunks {
         }))
     }
 
+    /// Whether decoding a chunk again costs less than finding memory to keep it.
+    pub fn is_cheap(&self) -> bool {
+        !self.needs_library && self.array.storage.filters.iter().all(codec::is_fast)
+    }
+
     pub fn packed_size(&self) -> usize {
         self.size / self.plan.stored_size * self.plan.packed_size
     }
@@ -165,13 +172,15 @@ impl Chunks {
     }
 
     fn allocate(&self) -> Result<Vec<u8>> {
-        let start = Instant::now();
-        let mut chunk = zeroed(self.size as u64)?;
-        if self.is_large_table && self.keeping() == Keeping::Plain {
-            chunk.iter_mut().step_by(4096).for_each(|byte| *std::hint::black_box(byte) = 0);
-            let (paid, fair) = (start.elapsed().as_nanos() as u64, SQUEEZE_NANOSECONDS * self.size as u64);
-            let _ = self.overpaid.fetch_update(Relaxed, Relaxed, |sum| Some((sum + paid).saturating_sub(fair)));
+        if !self.is_large_table || self.keeping() != Keeping::Plain {
+            return zeroed(self.size as u64);
         }
+        // Time in which another thread had the processor does not count.
+        let now = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
+        let (start, mut chunk) = (now()?, zeroed(self.size as u64)?);
+        chunk.iter_mut().step_by(4096).for_each(|byte| *std::hint::black_box(byte) = 0);
+        let (paid, fair) = ((now()? - start).as_nanos() as u64, SQUEEZE_NANOSECONDS * self.size as u64);
+        let _ = self.overpaid.fetch_update(Relaxed, Relaxed, |sum| Some((sum + paid).saturating_sub(fair)));
         Ok(chunk)
     }
 

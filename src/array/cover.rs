@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Axes;
 use super::chunks::Chunks;
-use crate::cache::{ENTRY_OVERHEAD, Key};
+use crate::cache::{ENTRY_OVERHEAD, Key, Lane, PASSING_BYTES};
 use crate::select::{Axis, coordinates, strides};
 
 /// A smaller band would only add passes within a single read.
@@ -21,8 +21,8 @@ pub struct Cover {
     /// Sorted.
     pub axes: Vec<Axis>,
     pub is_whole: bool,
-    /// Whether its pieces are too many to stay, so that a sequential read should pass them through.
-    pub is_streamed: bool,
+    /// Where a sequential read keeps its pieces.
+    pub stream_lane: Lane,
     /// The bytes of the result that it serves.
     pub range: Range<u64>,
     pub key: Key,
@@ -78,14 +78,25 @@ impl Covering {
         if all <= budget || can_stream && (selected > budget || selected >= all / 2) {
             let whole = |(grid, chunk): (&u64, &u64)| Axis::whole(grid.saturating_mul(*chunk));
             let covered = chunks.grid.iter().chain(std::iter::repeat(&1)).zip(&covering.chunk).map(whole).collect();
-            let is_streamed = all > budget && at_once.saturating_mul(piece) <= budget / 7;
+            let (live, passing) = (at_once.saturating_mul(piece), PASSING_BYTES as u64);
+            let stream_lane = match () {
+                () if chunks.is_cheap() && all > 2 * passing && selected >= all / 2 && live <= passing / 8 => {
+                    Lane::Passing
+                }
+                () if all > budget && live <= budget / 7 => Lane::Scan,
+                () => Lane::Wanted,
+            };
             let cover = covering.cover(chunks, covered, 0..selected);
             let key = if chunks.plan.is_identity() { chunks.key } else { cover.key };
-            covering.recent.push(Arc::new(Cover { is_whole: true, is_streamed, key, ..cover }));
+            covering.recent.push(Arc::new(Cover { is_whole: true, stream_lane, key, ..cover }));
         } else {
             covering.cut_into_bands(axes);
         }
         covering
+    }
+
+    pub fn is_passing(&self) -> bool {
+        self.recent.iter().any(|cover| cover.stream_lane == Lane::Passing)
     }
 
     pub fn chunk_count(&self) -> u64 {
@@ -161,6 +172,6 @@ impl Covering {
         let touched = |k: usize| chunks_touched(&axes[k], self.chunk[k]).min(self.touched[k]);
         let chunk_count = product(&Vec::from_iter((0..axes.len()).map(touched)));
         let key = chunks.key.derive((&chunks.pick, &axes));
-        Cover { axes, is_whole: false, is_streamed: false, range, key, chunk_count, loads: AtomicU64::new(0) }
+        Cover { axes, is_whole: false, stream_lane: Lane::Wanted, range, key, chunk_count, loads: AtomicU64::new(0) }
     }
 }

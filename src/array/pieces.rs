@@ -13,7 +13,7 @@ use super::copy::{Level, Runs, by_chunk, copy};
 use super::cover::{Cover, Covering};
 use super::streams::Streams;
 use crate::allocator::zeroed;
-use crate::cache::{ENTRY_OVERHEAD, Lane};
+use crate::cache::{ENTRY_OVERHEAD, Lane, PASSING_BYTES};
 use crate::error::{Error, Result, contain_panic};
 use crate::select::{Axis, Block, blocks, coordinates};
 
@@ -57,7 +57,9 @@ impl Pieces {
     pub fn new(chunks: Chunks, axes: Axes) -> Self {
         let (covering, runtime) = (Covering::new(&chunks, &axes), chunks.array.runtime());
         let per_chunk = (axes.lens.iter().product::<u64>() / covering.chunk_count().max(1)).max(1);
-        let fitting = runtime.cache.capacity() / 8 / (chunks.packed_size() + ENTRY_OVERHEAD);
+        let room =
+            (runtime.cache.capacity() / 8).min(if covering.is_passing() { PASSING_BYTES / 3 } else { usize::MAX });
+        let fitting = room / (chunks.packed_size() + ENTRY_OVERHEAD);
         let threads = runtime.pool.threads();
         let most = (AHEAD_BYTES / chunks.size.max(CHUNK_COST)).max(2 * threads).min(fitting) as u64;
         let window = per_chunk.saturating_mul(threads as u64)..per_chunk.saturating_mul(most);
@@ -76,7 +78,7 @@ impl Pieces {
         let is_sequential = ahead.is_some();
         while !out.is_empty() {
             let cover = self.covering.lock().at(&self.chunks, &self.axes, offset);
-            let lane = if cover.is_streamed && is_sequential { Lane::Scan } else { Lane::Wanted };
+            let lane = if is_sequential { cover.stream_lane } else { Lane::Wanted };
             let end = cover.range.end.min(offset + out.len() as u64);
             // The next band would evict this one.
             if let Some(ahead) = ahead.take() {

@@ -21,6 +21,8 @@ use crate::error::{Error, Result, contain_panic};
 pub const ENTRY_OVERHEAD: usize = 256;
 /// Room that scans get even in a small cache, for the reads that the kernel has under way.
 const SCAN_BYTES: usize = 32 << 20;
+/// Small enough to stay in the processor's cache.
+pub const PASSING_BYTES: usize = 16 << 20;
 /// Wanted entries that nobody has read for this long no longer keep others out.
 const IDLE: Duration = Duration::from_secs(60);
 
@@ -71,6 +73,8 @@ impl<T: Copy + Send + Sync + 'static> Weigh for Vec<T> {
 pub enum Lane {
     /// Decoded along with something wanted.
     Spare,
+    /// Part of a long sequential read, and so quickly made again that only the latest few are kept.
+    Passing,
     /// Part of a long sequential read, and unlikely to be read again.
     Scan,
     Wanted,
@@ -91,8 +95,8 @@ pub struct Cache {
 }
 
 struct State {
-    lanes: [LruCache<Key, Entry, FxBuildHasher>; 3],
-    bytes: [usize; 3],
+    lanes: [LruCache<Key, Entry, FxBuildHasher>; 4],
+    bytes: [usize; 4],
     flights: FxHashMap<Key, Flight>,
     /// The latest value too large for the cache, which would otherwise be loaded again for every page.
     oversize: Option<(Key, Entry)>,
@@ -103,7 +107,7 @@ struct State {
 impl Cache {
     pub fn new(capacity: usize) -> Self {
         let lanes = std::array::from_fn(|_| LruCache::unbounded_with_hasher(FxBuildHasher));
-        let state = State { lanes, bytes: [0; 3], flights: FxHashMap::default(), oversize: None, now: Instant::now() };
+        let state = State { lanes, bytes: [0; 4], flights: FxHashMap::default(), oversize: None, now: Instant::now() };
         Self { capacity, state: Mutex::new(state) }
     }
 
@@ -196,7 +200,7 @@ impl Cache {
 
 impl State {
     fn get(&mut self, key: Key, at_least: Lane) -> Option<Value> {
-        for lane in [Lane::Wanted, Lane::Scan, Lane::Spare] {
+        for lane in [Lane::Wanted, Lane::Scan, Lane::Passing, Lane::Spare] {
             let Some(entry) = self.lanes[lane as usize].get_mut(&key) else { continue };
             entry.used = self.now;
             let value = entry.value.clone();
@@ -231,7 +235,9 @@ impl State {
         let mut evicted: Vec<Entry> = self.remove(key).into_iter().collect();
         let weight = entry.weight;
         self.put(key, lane, entry);
-        while let Some(victim) = self.victim(capacity, if lane == Lane::Scan { weight } else { 0 }) {
+        while let Some(victim) =
+            self.victim(capacity, if matches!(lane, Lane::Scan | Lane::Passing) { weight } else { 0 })
+        {
             let Some((_, entry)) = self.lanes[victim as usize].pop_lru() else { break };
             self.bytes[victim as usize] -= entry.weight;
             evicted.push(entry);
@@ -241,20 +247,24 @@ impl State {
 
     /// The lane that must give way, if any. A scan keeps room for its prefetch and for `scan_needs`.
     fn victim(&self, capacity: usize, scan_needs: usize) -> Option<Lane> {
-        let [spare, scan, wanted] = self.bytes;
+        let [spare, passing, scan, wanted] = self.bytes;
         // Reusing a scan's buffers is faster than touching fresh memory for data that is read once.
-        if scan > (capacity / 4).max(SCAN_BYTES.min(capacity / 2)).max(scan_needs) {
+        if passing > PASSING_BYTES.min(capacity / 2).max(scan_needs) {
+            Some(Lane::Passing)
+        } else if scan > (capacity / 4).max(SCAN_BYTES.min(capacity / 2)).max(scan_needs) {
             Some(Lane::Scan)
-        } else if spare + scan + wanted <= capacity {
+        } else if spare + passing + scan + wanted <= capacity {
             None
         } else if wanted > self.protected_bytes(capacity) {
             Some(Lane::Wanted)
-        } else if scan > 0 && self.is_idle(Lane::Scan) {
-            Some(Lane::Scan)
+        } else if let Some(idle) = [Lane::Passing, Lane::Scan].into_iter().find(|&lane| self.is_idle(lane)) {
+            Some(idle)
         } else if spare > 0 {
             Some(Lane::Spare)
+        } else if wanted > 0 && (scan_needs > 0 || passing + scan == 0) {
+            Some(Lane::Wanted)
         } else {
-            Some(if wanted > 0 && (scan_needs > 0 || scan == 0) { Lane::Wanted } else { Lane::Scan })
+            Some(if passing > 0 { Lane::Passing } else { Lane::Scan })
         }
     }
 

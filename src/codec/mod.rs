@@ -81,6 +81,11 @@ const BLOSC2: u32 = 32026;
 pub const BUILT_IN: &[u32] =
     &[DEFLATE, SHUFFLE, FLETCHER32, SZIP, BZIP2, LZF, BLOSC, LZ4, BITSHUFFLE, ZFP, ZSTD, BLOSC2];
 
+/// Whether it decodes at about the speed of a copy, as it is mostly used.
+pub fn is_fast(filter: &Filter) -> bool {
+    matches!(filter.id, SHUFFLE | FLETCHER32 | LZ4 | BLOSC | BLOSC2 | BITSHUFFLE)
+}
+
 /// The usual name of a registered filter, built in or not.
 pub fn name(id: u32) -> Option<&'static str> {
     Some(match id {

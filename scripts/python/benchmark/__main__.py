@@ -20,6 +20,7 @@ def main() -> int:
     parser.add_argument("rows", nargs="*", help="a group, or a part of a row's name (default: every group but scale)")
     parser.add_argument("--list", action="store_true", help="name the rows and stop")
     parser.add_argument("--repeat", type=int, default=3, metavar="N", help="take the best of N (default: 3)")
+    parser.add_argument("--cold-memory", action="store_true", help="do not touch free memory before each lap")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the figures")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
     arguments = parser.parse_args()
@@ -37,7 +38,7 @@ def main() -> int:
     report.print_header(arguments.repeat)
     for name, row in rows.items():
         try:
-            race(row, arguments.repeat)
+            race(row, arguments.repeat, warm_memory=not arguments.cold_memory)
         except (OSError, RuntimeError, ValueError, subprocess.SubprocessError) as error:
             print(f"{name}: FAILED: {error}", flush=True)
         else:

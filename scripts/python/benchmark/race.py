@@ -15,6 +15,9 @@ Output = Data | Callable[[], Data]
 
 # Two equal costs do not time equally, so "no more than" allows this much.
 SAME = 1 / 1.1
+# A virtual machine may hand idle memory back to its host, and then pays seconds for each gigabyte that it touches
+# again. Touching this much before a lap keeps that cost from falling on whoever follows the longest pause.
+WARM_BYTES = 3 << 30
 
 
 @dataclass(frozen=True)
@@ -81,11 +84,13 @@ def digest(output: Output) -> str:
     return state.hexdigest()
 
 
-def race(row: Row, laps: int) -> None:
+def race(row: Row, laps: int, warm_memory: bool) -> None:
     """Takes turns, so that drift falls on all alike. A contender that an earlier row timed is not timed again."""
     for lap in range(min(laps, row.most_laps or laps)):
         for contender in row.contenders:
             if len(contender.laps) <= lap:
+                if warm_memory:
+                    np.ones(WARM_BYTES, "u1")
                 contender.laps.append(contender.run())
     for rival in row.rivals:
         compared = [*row.ours.laps, *(rival.contender.laps if rival.scale == 1 else [])]
