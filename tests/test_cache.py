@@ -129,3 +129,27 @@ def test_text_is_sized_and_read_in_bounded_memory(mount, source):
     assert (m / "x.txt").stat().st_size == len(line) * count
     assert read_direct(m / "x.txt", len(line) * (count - 2), 100) == line * 2
     assert m.peak_memory() < 108 * MIB
+
+
+def test_fast_codec_passes_through_without_filling_the_cache(mount, source):
+    values = np.arange(12 * MIB)
+    m = mount(write(source, {"x": values}, chunks=(64 * KIB,), shuffle=True))
+    assert read(m / "x") == values.tobytes()
+    assert m.stats()["cache_bytes"] <= 16 * MIB
+
+
+def test_table_larger_than_the_cache_is_squeezed_into_it(mount, source):
+    chunk = wide_table(1000, 64)
+    with h5py.File(source, "w") as file:
+        repeated(file, "t", chunk, 128)
+    m = mount(source, "--cache-size", "16M")
+    for name in ["m0", "m17", "m63"]:
+        assert read(m / "t" / name) == packed(chunk[name]) * 128
+    assert m.decoded() == 128
+
+
+@pytest.mark.parametrize(("text", "chunks"), [("95:305", 4), ("5+950", 2), ("::250", 4)])
+def test_selection_of_strings_decodes_only_what_it_touches(mount, source, text, chunks):
+    m = mount(write(source, {"x": np.array(list("abcdefghij") * 100, h5py.string_dtype())}, chunks=(100,), **FAST))
+    assert read(m / f"x@{text}").startswith(b"a\n" if text == "::250" else b"f\n")
+    assert m.decoded() == chunks

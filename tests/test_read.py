@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from h5py import h5d, h5p, h5t
 
-from model import assert_ranges, members, random_dataset, read_back
+from model import assert_ranges, members, random_dataset, random_selection, read_back
 from samples import NUMBERS, chunked_plist, libhdf5, typed_dataset
 from support import MIB, info, output, packed, python, read, read_direct, write
 
@@ -118,3 +118,19 @@ def test_all_ways_of_reading_agree(mount, source, layout):
     assert read_direct(m / "pread", len(whole), 10) == read_direct(m / "pread", 1 << 62, 10) == b""
     mapped = python("import sys, numpy; sys.stdout.buffer.write(numpy.memmap(sys.argv[1], mode='r'))", m / "mmap")
     assert mapped.stdout == whole
+
+
+@pytest.mark.parametrize("chunks", [(1_100_003,), (700, 1600), (1200, 1000), (3, 400, 1500)])
+@pytest.mark.parametrize("code", ["<i4", ">i4"])
+def test_large_unfiltered_chunks_are_read_in_place(mount, source, chunks, code):
+    shape, rng = {1: (2_500_000,), 2: (1500, 1600), 3: (4, 500, 1500)}[len(chunks)], random.Random(0)
+    values = np.full(shape, -7, code)
+    values[: chunks[0]] = np.arange(values[: chunks[0]].size).reshape(-1, *shape[1:])
+    with h5py.File(source, "w") as file:
+        file.create_dataset("x", shape, code, chunks=chunks, fillvalue=-7)[: chunks[0]] = values[: chunks[0]]
+    m = mount(source)
+    assert read(m / "x") == packed(values)
+    for _ in range(10):
+        text, selected = random_selection(rng, values)
+        assert_ranges(rng, m / f"x@{text}", packed(selected), count=3)
+    assert m.stats()["cache_bytes"] == 0

@@ -19,6 +19,9 @@ use crate::h5::protocol::{Location, Query};
 use crate::limits::CHUNK_BYTES;
 use crate::select::coordinates;
 
+/// An unfiltered chunk this large is read where it lies, as long as that takes reads of at least a page.
+const IN_PLACE_BYTES: usize = 4 << 20;
+const SHARES: u64 = 16;
 const LARGE_TABLE: u64 = 64 << 20;
 /// About what squeezing costs for each byte of memory that it saves.
 const SQUEEZE_NANOSECONDS: u64 = 1;
@@ -40,7 +43,10 @@ pub struct Chunks {
     squeezed_key: Key,
     filters_edges: bool,
     needs_library: bool,
-    keeping: Keeping,
+    /// Of every [`SHARES`] chunks, how many are squeezed so that the table fits.
+    squeezed_share: u64,
+    /// Chunks located in one request.
+    page_len: u64,
     /// Whether squeezing its chunks would save much memory.
     is_large_table: bool,
     /// By how many nanoseconds fresh memory has so far been dearer than squeezing would have been.
@@ -85,12 +91,10 @@ impl Chunks {
 
         let (runtime, source) = (array.runtime(), &array.object.file.source);
         let (is_filtered, is_table) = (!array.storage.filters.is_empty(), dtype.unwrap_array().1.members().is_some());
-        let is_tight = (runtime.cache.spare_room() as u64..=4 * runtime.cache.capacity() as u64).contains(&total);
-        let keeping = match () {
-            () if size > runtime.cache.capacity() / 2 => Keeping::Nothing,
-            () if is_table && is_filtered && is_tight => Keeping::Squeezed,
-            () => Keeping::Plain,
-        };
+        let is_worth_squeezing = is_table && is_filtered && total <= 4 * runtime.cache.capacity() as u64;
+        // Squeezing is counted on to halve a chunk.
+        let excess = total.saturating_sub(runtime.cache.spare_room() as u64 / 8 * 7);
+        let squeezed_share = if is_worth_squeezing { (2 * SHARES * excess).div_ceil(total.max(1)) } else { 0 };
         let key = array.key("chunk");
         Ok(Some(Self {
             array: array.clone(),
@@ -105,7 +109,8 @@ impl Chunks {
             squeezed_key: key.derive("squeezed"),
             filters_edges,
             needs_library,
-            keeping,
+            squeezed_share,
+            page_len: (32 << 20) / (size as u64).clamp(64 << 10, 1 << 20),
             is_large_table: is_table && is_filtered && total > LARGE_TABLE,
             overpaid: AtomicU64::new(0),
             disk: runtime.disk.as_ref().filter(|_| is_filtered && !source.is_swmr()),
@@ -117,13 +122,66 @@ impl Chunks {
         !self.needs_library && self.array.storage.filters.iter().all(codec::is_fast)
     }
 
+    /// For a selection that leaves out most neighbours of each chunk that it touches.
+    pub fn expect_scattered(&mut self) {
+        self.page_len = 8;
+        self.locations_key = self.locations_key.derive("scattered");
+    }
+
+    /// The first axis from which a chunk's elements follow one another in the dataset too.
+    fn first_whole_axis(&self) -> usize {
+        (0..self.shape.len()).rfind(|&axis| self.shape[axis] != self.array.shape[axis]).unwrap_or(0)
+    }
+
+    pub fn is_read_in_place(&self) -> bool {
+        let run = self.shape[self.first_whole_axis()..].iter().product::<u64>() * self.plan.stored_size as u64;
+        self.array.storage.filters.is_empty()
+            && !self.needs_library
+            && !self.array.dtype().is_variable()
+            && self.size > IN_PLACE_BYTES
+            && run >= 4096
+    }
+
+    /// Stored bytes, by their offset in the dataset as a whole.
+    pub fn read_in_place(&self, mut offset: u64, mut out: &mut [u8]) -> Result<()> {
+        let (array, size, axis) = (&self.array, self.plan.stored_size as u64, self.first_whole_axis());
+        let row = self.shape[axis + 1..].iter().product::<u64>() * size;
+        while !out.is_empty() {
+            let (at, mut number, mut within) = (coordinates(&array.shape, offset / size), 0, 0);
+            for (k, (index, len)) in at.iter().zip(&self.shape).enumerate() {
+                (number, within) = (number * self.grid[k] + index / len, within * len + index % len);
+            }
+            let rows = (self.shape[axis] - at[axis] % self.shape[axis]).min(array.shape[axis] - at[axis]);
+            let len = (rows * row - offset % row).min(out.len() as u64);
+            let run = out.split_off_mut(..len as usize).unwrap_or_default();
+            match (self.locate(number)?, &array.storage.fill) {
+                (Some(location), _) if location.size != self.size as u64 => {
+                    return Err(
+                        self.blame(number, Error::damaged(format_args!("cannot be {} bytes long", location.size)))
+                    );
+                }
+                (Some(location), _) => {
+                    array.object.file.source.read_at(location.offset + within * size + offset % size, run)?
+                }
+                (None, Some((fill, _))) => {
+                    run.iter_mut()
+                        .zip(fill.iter().cycle().skip((offset % size) as usize))
+                        .for_each(|(to, from)| *to = *from);
+                }
+                (None, None) => run.fill(0),
+            }
+            offset += len;
+        }
+        Ok(())
+    }
+
     pub fn packed_size(&self) -> usize {
         self.size / self.plan.stored_size * self.plan.packed_size
     }
 
     /// `None` for a chunk that was never written.
     pub fn locate(&self, number: u64) -> Result<Option<Location>> {
-        let page_len = (32 << 20) / (self.size as u64).clamp(64 << 10, 1 << 20);
+        let page_len = self.page_len;
         let (page, object) = (number / page_len, &self.array.object);
         let locations = object.runtime().metadata.load(self.locations_key.nth(page), Lane::Wanted, || {
             let first = page * page_len;
@@ -166,13 +224,20 @@ impl Chunks {
 
     /// A virtual machine that hands idle memory back to its host takes longer to touch it again than to inflate
     /// into it. There, squeezing is the cheaper way to keep a table.
-    fn keeping(&self) -> Keeping {
-        let is_memory_dear = self.overpaid.load(Relaxed) > OVERPAID_NANOSECONDS;
-        if self.keeping == Keeping::Plain && is_memory_dear { Keeping::Squeezed } else { self.keeping }
+    fn is_memory_dear(&self) -> bool {
+        self.overpaid.load(Relaxed) > OVERPAID_NANOSECONDS
+    }
+
+    fn keeping(&self, number: u64) -> Keeping {
+        match () {
+            () if self.size > self.array.runtime().cache.capacity() / 2 => Keeping::Nothing,
+            () if number % SHARES < self.squeezed_share || self.is_memory_dear() => Keeping::Squeezed,
+            () => Keeping::Plain,
+        }
     }
 
     fn allocate(&self) -> Result<Vec<u8>> {
-        if !self.is_large_table || self.keeping() != Keeping::Plain {
+        if !self.is_large_table || self.is_memory_dear() {
             return zeroed(self.size as u64);
         }
         // Time in which another thread had the processor does not count.
@@ -208,7 +273,7 @@ impl Chunks {
 
     fn squeeze(&self, number: u64, chunk: &[u8], lane: Option<Lane>) {
         let (cache, key) = (&self.array.runtime().cache, self.squeezed_key.nth(number));
-        if self.keeping() == Keeping::Squeezed
+        if self.keeping(number) == Keeping::Squeezed
             && lane.is_none()
             && !cache.would_evict_sibling(key, self.size / 2)
             && let Some(squeezed) = self.columns(number).ok().and_then(|columns| columns.squeeze(chunk))
@@ -237,7 +302,7 @@ impl Chunks {
                 }
             }
             let has_other_uses = !takes_all || self.array.dtype().unwrap_array().1.members().is_some();
-            let is_kept = self.keeping() == Keeping::Plain
+            let is_kept = self.keeping(number) == Keeping::Plain
                 && has_other_uses
                 && !runtime.cache.would_evict_sibling(key, self.size);
             self.decoded(number, location, is_kept.then_some(Lane::Spare))?

@@ -95,6 +95,12 @@ impl Covering {
         covering
     }
 
+    /// Whether few of the touched chunks are neighbours in the order of the grid.
+    pub fn is_scattered(&self, grid: &[u64]) -> bool {
+        let partial = (0..grid.len()).rfind(|&axis| self.touched[axis] < grid[axis]);
+        partial.is_some_and(|axis| product(&self.touched[axis..]) < 16)
+    }
+
     pub fn is_passing(&self) -> bool {
         self.recent.iter().any(|cover| cover.stream_lane == Lane::Passing)
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::streams::Streams;
-use super::{Array, Gathered};
+use super::{Array, Axes, Gathered};
 use crate::cache::{Key, Lane, Weigh};
 use crate::codec;
 use crate::dtype::{Dtype, Pick, Plan};
@@ -14,6 +14,7 @@ use crate::limits::CHUNK_BYTES;
 use crate::select::{blocks, cut};
 
 const BLOCK_ELEMENTS: u64 = 16 << 10;
+const SPARSE_ELEMENTS: u64 = 16;
 const BLOCK_BYTES: u64 = 2 << 20;
 
 pub fn chunk_size(shape: &[u64], element_size: usize) -> Result<u64> {
@@ -61,8 +62,8 @@ pub struct Blocks {
     len: u64,
     key: Key,
     streams: Streams,
-    /// Whether every block will be needed, so that prefetch decodes nothing unselected.
-    is_whole: bool,
+    /// The selected elements, if none is left out among them. Then blocks are large, and are prefetched.
+    dense: Option<Range<u64>>,
 }
 
 /// `None` if it must be read in halves.
@@ -75,14 +76,18 @@ impl Weigh for Block {
 }
 
 impl Blocks {
-    pub fn new(array: &Arc<Array>, pick: &Pick, cell: Dtype, is_whole: bool) -> Self {
+    pub fn new(array: &Arc<Array>, pick: &Pick, cell: Dtype, axes: &Axes) -> Self {
+        let dense = axes.dense_range(&array.shape);
+        let is_sparse =
+            axes.lens[..array.shape.len()].iter().product::<u64>() < array.shape.iter().product::<u64>() / 256;
         let most = (BLOCK_BYTES / array.dtype().size as u64).clamp(1, BLOCK_ELEMENTS);
         let len = match (&array.storage.layout, array.shape.len()) {
             (Layout::Chunked { chunk, .. }, 1) => match chunk.first().map_or(1, |&len| len.max(1)) {
                 chunk if chunk > most => most,
-                chunk if is_whole => most - most % chunk,
+                chunk if dense.is_some() => most - most % chunk,
                 chunk => chunk,
             },
+            _ if is_sparse && dense.is_none() => most.min(SPARSE_ELEMENTS),
             _ => most,
         };
         let key = array.key("block").derive((array.instance, pick));
@@ -93,17 +98,18 @@ impl Blocks {
             len,
             key,
             streams: Streams::default(),
-            is_whole,
+            dense,
         }
     }
 
     pub fn read(self: &Arc<Self>, first: u64, out: &mut [u8], gathered: &mut Gathered) -> Result<()> {
         let wanted = first..first + (out.len() / self.cell.size) as u64;
-        let (runtime, total) = (self.array.runtime(), self.array.shape.iter().product::<u64>());
-        let block = |number: u64| number * self.len..total.min((number + 1) * self.len);
-        if self.is_whole && runtime.cache.capacity() as u64 > 16 * BLOCK_BYTES {
+        let runtime = self.array.runtime();
+        let bounds = self.dense.clone().unwrap_or(0..self.array.shape.iter().product());
+        let block = |number: u64| bounds.start.max(number * self.len)..bounds.end.min((number + 1) * self.len);
+        if self.dense.is_some() && runtime.cache.capacity() as u64 > 16 * BLOCK_BYTES {
             let ahead = self.streams.advance(&wanted, self.len..2 * self.len).unwrap_or_default();
-            for (number, _) in cut(ahead.start..ahead.end.min(total), self.len) {
+            for (number, _) in cut(ahead.start..ahead.end.min(bounds.end), self.len) {
                 let (blocks, block) = (self.clone(), block(number));
                 runtime.pool.offer(move || drop(blocks.load(block)));
             }
@@ -137,7 +143,7 @@ impl Blocks {
             runtime.counters.cache_hits.add(1);
             return Ok(found);
         }
-        runtime.cache.load(key, if self.is_whole { Lane::Scan } else { Lane::Wanted }, || {
+        runtime.cache.load(key, if self.dense.is_some() { Lane::Scan } else { Lane::Wanted }, || {
             let slab =
                 |block: crate::select::Block| block.iter().map(|range| (range.start, range.end - range.start)).unzip();
             let slabs: Vec<(Vec<u64>, Vec<u64>)> = blocks(&array.shape, block.clone()).into_iter().map(slab).collect();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::chunks::Chunks;
 use super::{Array, Axes, Gathered, Others, library, raw, virtual_dataset};
 use crate::codec::Scratch;
 use crate::dtype::{Dtype, Pick, Plan};
@@ -18,6 +19,8 @@ pub struct Linear {
     array: Arc<Array>,
     axes: Axes,
     store: Store,
+    /// Unfiltered ones that are read where they lie.
+    chunks: Option<Box<Chunks>>,
     /// Of what is picked from one element of the dataset.
     cell: Dtype,
     /// Where the first byte lies in the store, and the distance between neighbours on each axis.
@@ -45,14 +48,15 @@ struct Batch {
 }
 
 impl Linear {
-    pub fn new(array: &Arc<Array>, pick: &Pick, axes: Axes) -> Result<Self> {
+    pub fn new(array: &Arc<Array>, pick: &Pick, axes: Axes, chunks: Option<Chunks>) -> Result<Self> {
         let cell = Dtype::array(&pick.follow(array.dtype()).0, pick.element(array.dtype()));
-        let is_whole = axes.selected.iter().zip(&array.shape).all(|(axis, &len)| *axis == Axis::whole(len));
         let (mut base, mut element_size) = (0, cell.size);
         let store = match (&array.storage.layout, array.disk_type(pick)) {
             (Layout::Virtual { .. }, _) => Store::Virtual(virtual_dataset::Readers::new(pick, array.fill(pick))),
             (Layout::Contiguous(None), _) if !array.dataset.dtype.is_variable() => Store::Unwritten(array.fill(pick)?),
-            (Layout::Contiguous(Some(_)) | Layout::External(_), Some(dtype)) => {
+            (layout, Some(dtype))
+                if chunks.is_some() || matches!(layout, Layout::Contiguous(Some(_)) | Layout::External(_)) =>
+            {
                 let plan = Plan::new(&dtype, pick);
                 checked_size(array.shape.iter().copied().chain([dtype.size as u64]))?;
                 if let Some(offset) = plan.plain_offset() {
@@ -62,7 +66,7 @@ impl Linear {
                     Store::Converted(plan)
                 }
             }
-            _ => Store::Library(Arc::new(library::Blocks::new(array, pick, cell.clone(), is_whole))),
+            _ => Store::Library(Arc::new(library::Blocks::new(array, pick, cell.clone(), &axes))),
         };
         let outer = [&array.shape[..], &[element_size as u64]].concat();
         checked_size(outer.iter().copied())?;
@@ -73,7 +77,7 @@ impl Linear {
             _ if cell.is_variable() => None,
             _ => Some(GAP / 16),
         };
-        Ok(Self { array: array.clone(), axes, store, cell, base, strides, gap })
+        Ok(Self { array: array.clone(), axes, store, chunks: chunks.map(Box::new), cell, base, strides, gap })
     }
 
     pub fn read(&self, offset: u64, mut out: &mut [u8], gathered: &mut Gathered) -> Result<()> {
@@ -176,6 +180,9 @@ impl Linear {
     }
 
     fn stored_bytes(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        if let Some(chunks) = &self.chunks {
+            return chunks.read_in_place(offset, out);
+        }
         match (&self.array.storage.layout, &self.array.others) {
             (Layout::Contiguous(Some(start)), _) => {
                 self.array.object.file.source.read_at(start.saturating_add(offset), out)

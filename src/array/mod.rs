@@ -1,7 +1,7 @@
 //! Reads any selection of any members of a dataset as packed bytes.
 //!
 //! A [`Reader`] sees its result as one C-order array whose axes are the dataset's, then those of array types,
-//! then the bytes of an element. Chunked data goes through `pieces`, everything else through `linear`.
+//! then the bytes of an element. Chunks that must be decoded go through `pieces`, everything else through `linear`.
 
 mod chunks;
 mod copy;
@@ -176,7 +176,7 @@ pub struct Reader {
 
 enum Way {
     Chunked(Arc<pieces::Pieces>),
-    Linear(linear::Linear),
+    Linear(Box<linear::Linear>),
 }
 
 /// Every axis of a reader's result.
@@ -187,6 +187,20 @@ struct Axes {
     inner: Vec<u64>,
 }
 
+impl Axes {
+    /// The selected elements of a dataset by their places in C order, if no other lies among them.
+    fn dense_range(&self, shape: &[u64]) -> Option<std::ops::Range<u64>> {
+        let Some((_, inner)) = shape.split_first() else { return Some(0..1) };
+        let Axis::Stride { start, step: 1, len } = self.selected[0] else { return None };
+        let row: u64 = inner.iter().product();
+        self.selected[1..]
+            .iter()
+            .zip(inner)
+            .all(|(axis, &len)| *axis == Axis::whole(len))
+            .then(|| start * row..(start + len) * row)
+    }
+}
+
 impl Reader {
     /// `selection` has the dataset's axes, and those of the array types on the way to the pick.
     pub fn new(array: &Arc<Array>, pick: &Pick, selection: &Selection) -> Result<Self> {
@@ -195,14 +209,18 @@ impl Reader {
         let inner = [pick.follow(array.dtype()).0, vec![element.size as u64]].concat();
         let axes = Axes { lens: selected.iter().map(Axis::len).collect(), selected, inner };
         checked_size(axes.lens.iter().copied())?;
-        let way = match &array.storage.layout {
+        let chunks = match &array.storage.layout {
             Layout::Chunked { chunk, filters_edges } if !element.is_variable() => {
-                match chunks::Chunks::new(array, pick, chunk, *filters_edges)? {
-                    Some(chunks) => Way::Chunked(Arc::new(pieces::Pieces::new(chunks, axes))),
-                    None => Way::Linear(linear::Linear::new(array, pick, axes)?),
-                }
+                chunks::Chunks::new(array, pick, chunk, *filters_edges)?
             }
-            _ => Way::Linear(linear::Linear::new(array, pick, axes)?),
+            _ => None,
+        };
+        let is_addressable = checked_size(array.shape.iter().copied().chain([array.dtype().size as u64])).is_ok();
+        let way = match chunks {
+            Some(chunks) if !(chunks.is_read_in_place() && is_addressable) => {
+                Way::Chunked(Arc::new(pieces::Pieces::new(chunks, axes)))
+            }
+            chunks => Way::Linear(Box::new(linear::Linear::new(array, pick, axes, chunks)?)),
         };
         Ok(Self { array: array.clone(), element_size: element.size, way })
     }

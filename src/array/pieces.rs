@@ -54,8 +54,11 @@ impl Crossing {
 }
 
 impl Pieces {
-    pub fn new(chunks: Chunks, axes: Axes) -> Self {
+    pub fn new(mut chunks: Chunks, axes: Axes) -> Self {
         let (covering, runtime) = (Covering::new(&chunks, &axes), chunks.array.runtime());
+        if covering.is_scattered(&chunks.grid) {
+            chunks.expect_scattered();
+        }
         let per_chunk = (axes.lens.iter().product::<u64>() / covering.chunk_count().max(1)).max(1);
         let room =
             (runtime.cache.capacity() / 8).min(if covering.is_passing() { PASSING_BYTES / 3 } else { usize::MAX });

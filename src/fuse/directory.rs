@@ -7,7 +7,6 @@ use std::sync::{Arc, Weak};
 
 use fuser::{FileType, Generation, INodeNo, ReplyDirectoryPlus};
 use lru::LruCache;
-use parking_lot::Mutex;
 
 use super::{FOREVER, Filesystem, file_type};
 use crate::error::Result;
@@ -21,11 +20,21 @@ const END: u64 = i64::MAX as u64;
 
 /// Listings that took more than one reply. Each goes on with the names that it began with, so that a change
 /// neither skips nor repeats any.
-pub struct Unfinished(Mutex<(u64, LruCache<u64, (u64, Weak<Node>, Entries)>)>);
+pub struct Unfinished {
+    latest: u64,
+    listings: LruCache<u64, Begun>,
+}
+
+#[derive(Clone)]
+struct Begun {
+    inode: u64,
+    origin: Weak<Node>,
+    entries: Entries,
+}
 
 impl Default for Unfinished {
     fn default() -> Self {
-        Self(Mutex::new((0, LruCache::new(UNFINISHED))))
+        Self { latest: 0, listings: LruCache::new(UNFINISHED) }
     }
 }
 
@@ -36,15 +45,17 @@ impl Filesystem {
         }
         let directory = self.inodes.get(number)?;
         let (mut listing, place) = (offset >> PLACE_BITS, offset & ((1 << PLACE_BITS) - 1));
-        let mut unfinished = self.unfinished.0.lock();
-        let begun = unfinished.1.get(&listing).filter(|(owner, ..)| *owner == number && offset > 0).cloned();
+        let mut unfinished = self.unfinished.lock();
+        let begun = unfinished.listings.get(&listing).filter(|begun| begun.inode == number && offset > 0).cloned();
         if begun.is_none() {
-            unfinished.0 = unfinished.0 % ((END >> PLACE_BITS) - 1) + 1;
-            listing = unfinished.0;
+            unfinished.latest = unfinished.latest % ((END >> PLACE_BITS) - 1) + 1;
+            listing = unfinished.latest;
         }
         drop(unfinished);
-        let (_, origin, entries) =
-            begun.map_or_else(|| Ok((number, Arc::downgrade(&directory), directory.entries()?)), Result::Ok)?;
+        let Begun { origin, entries, .. } = match begun {
+            Some(begun) => begun,
+            None => Begun { inode: number, origin: Arc::downgrade(&directory), entries: directory.entries()? },
+        };
         if origin.as_ptr() != Arc::as_ptr(&directory) {
             self.inodes.mark_outdated(number);
         }
@@ -73,13 +84,13 @@ impl Filesystem {
                     break 'full;
                 }
                 if is_last {
-                    self.unfinished.0.lock().1.pop(&listing);
+                    self.unfinished.lock().listings.pop(&listing);
                     return Ok(());
                 }
                 is_empty = false;
             }
         }
-        self.unfinished.0.lock().1.put(listing, (number, origin, entries));
+        self.unfinished.lock().listings.put(listing, Begun { inode: number, origin, entries });
         Ok(())
     }
 

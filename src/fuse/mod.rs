@@ -26,7 +26,7 @@ pub struct Filesystem {
     owner: (Option<u32>, Option<u32>),
     inodes: inodes::Inodes,
     handles: handles::Handles,
-    unfinished: directory::Unfinished,
+    unfinished: parking_lot::Mutex<directory::Unfinished>,
     requests: requests::Requests,
 }
 
@@ -64,13 +64,9 @@ impl Filesystem {
                 let _ = notifier.inval_inode(INodeNo(number), 0, 0);
             }
             // A directory that has only expired stays someone's working directory.
-            let keeps_entry = node.is_directory() && node.derived_weight().is_none_or(|_| node.is_stale());
-            if number != inodes::ROOT
-                && !(keeps_entry
-                    && !notifier
-                        .expire_entry(parent, name)
-                        .is_err_and(|error| error.raw_os_error() == Some(libc::ENOTSUP)))
-            {
+            let is_unsupported = |error: std::io::Error| error.raw_os_error() == Some(libc::ENOTSUP);
+            let must_go = !node.is_directory() || node.derived_weight().is_some() && !node.is_stale();
+            if number != inodes::ROOT && (must_go || notifier.expire_entry(parent, name).is_err_and(is_unsupported)) {
                 let _ = notifier.inval_entry(parent, name);
             }
         }

@@ -42,8 +42,16 @@ pub struct Request {
 pub struct References {
     /// Goes before each path in the file itself.
     pub prefix: Vec<u8>,
-    /// The other files that references have named, each with its prefix, if the daemon could find it.
-    pub files: Vec<(Vec<u8>, Option<(FileId, Vec<u8>)>)>,
+    pub files: Vec<ReferencedFile>,
+}
+
+/// Another file that a reference has named.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ReferencedFile {
+    pub name: Vec<u8>,
+    /// Absent if the daemon could not find it.
+    pub id: Option<FileId>,
+    pub prefix: Vec<u8>,
 }
 
 /// Each names the type of its results.

@@ -12,7 +12,7 @@ pub use group::Listing;
 use crate::cache::Key;
 use crate::error::{Error, Result};
 use crate::h5::protocol::{
-    Address, Attribute, Description, Details, Elements, FileId, Query, ROOT, References, Reply, Request,
+    Address, Attribute, Description, Details, Elements, FileId, Query, ROOT, ReferencedFile, References, Reply, Request,
 };
 use crate::runtime::Runtime;
 use crate::source::{Deps, Purpose, Source};
@@ -77,10 +77,10 @@ impl File {
                 }
                 (Reply::Results(_), _) => return Err(Error::damaged("libhdf5 gave a wrong answer")),
                 (Reply::NeedsFile(name), _) => {
-                    let found = self
-                        .other(&name, Purpose::Link, deps)
-                        .and_then(|root| Ok((root.file.id()?, root.file.prefix())));
-                    request.references.files.push((name, found.ok()));
+                    let found = self.other(&name, Purpose::Link, deps).ok();
+                    let prefix = found.as_ref().map_or_else(|| [&name[..], b":"].concat(), |root| root.file.prefix());
+                    let id = found.and_then(|root| root.file.id().ok());
+                    request.references.files.push(ReferencedFile { name, id, prefix });
                 }
             }
         }

@@ -18,6 +18,8 @@ pub enum FileType {
     Symlink,
 }
 
+type Make = Box<dyn Fn(Cancel) -> Result<Vec<u8>> + Send + Sync>;
+
 pub struct Attributes {
     pub size: u64,
     pub mode: u32,
@@ -119,7 +121,7 @@ impl Node {
 
     fn render(&self, cancel: Cancel) -> Result<Arc<dyn Content>> {
         let deps = self.own.get_or_init(|| Deps::extending(&self.inherited)).clone();
-        let make: Box<dyn Fn(Cancel) -> Result<Vec<u8>> + Send + Sync> = match (&self.kind, &self.parent) {
+        let make: Make = match (&self.kind, &self.parent) {
             (Kind::Data(view, name), _) => {
                 return Format::bare(view).render(view, name.as_ref().unwrap_or(&self.name), &deps, cancel);
             }

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::ptr::{NonNull, null_mut};
+use std::ptr::NonNull;
 
 use hdf5_metno_sys::h5::{haddr_t, herr_t};
 use hdf5_metno_sys::h5fd::H5FDregister;
@@ -120,7 +120,7 @@ unsafe extern "C" fn read(open: &Open, kind: c_int, _: hid_t, at: haddr_t, size:
         PROBED_OFFSET.set(Some(at));
         return 0;
     }
-    if buffer == null_mut() {
+    if buffer.is_null() {
         return -1;
     }
     // SAFETY: libhdf5 passes a buffer of `size` bytes, which this initialises before borrowing it.

@@ -106,7 +106,7 @@ impl Worker {
         let reply = match &request.query {
             Query::Describe => self.each(request, |_, object| dataset::describe(object)),
             Query::List(effort) => self.each(request, |reading, group| list(reading.file, group, *effort)),
-            Query::Storage => self.each(request, |reading, object| dataset::storage(reading, object)),
+            Query::Storage => self.each(request, dataset::storage),
             Query::Details => self.each(request, |_, object| details(object)),
             Query::Attribute(name) => self.each(request, |reading, object| {
                 let attribute;

@@ -93,9 +93,8 @@ fn any(file: &File, others: &mut OtherFiles, value: &[u64; 8]) -> Result<Vec<u8>
 
 impl OtherFiles<'_> {
     fn get(&mut self, name: Vec<u8>) -> Result<(Option<Rc<File>>, Vec<u8>)> {
-        match self.known.files.iter().find(|(known, _)| *known == name) {
-            Some((_, Some((file, prefix)))) => Ok((self.open.get(file).ok(), prefix.clone())),
-            Some((_, None)) => Ok((None, [&name[..], b":"].concat())),
+        match self.known.files.iter().find(|known| known.name == name) {
+            Some(known) => Ok((known.id.as_ref().and_then(|id| self.open.get(id).ok()), known.prefix.clone())),
             None => {
                 self.needed = Some(name);
                 Err(Error::damaged("a reference names another file"))
