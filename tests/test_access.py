@@ -7,7 +7,7 @@ import h5py
 import pytest
 
 from samples import NUMBERS, depend, foreign_filtered, write_dependent, write_other
-from support import NOBODY, error_of, mount_table, read, tool, write
+from support import NOBODY, error_of, eventually, mount_table, read, tool, write
 
 KINDS = ["link", "virtual", "raw"]
 SHARED = ["-o", "allow_other"]
@@ -132,3 +132,22 @@ def test_names_forge_no_log_lines(mount, source, tmp_path):
     for log in [m.log(), (tmp_path / "log").read_bytes().decode()]:
         assert "FORGED" in log and "\x1b" not in log
         assert not any(line.startswith("FORGED") for line in log.splitlines())
+
+
+@pytest.mark.root
+def test_sizes_of_selections_tell_nothing_of_a_private_file(mount, public):
+    write(public / "private.h5", {"x": NUMBERS}).chmod(0o600)
+    m = mount(write(public / "a.h5", {"x": h5py.ExternalLink("private.h5", "/x")}), *SHARED)
+    assert (m / "x@5.txt").stat().st_size == 3
+    for name in ["x@5.txt", "x@6.txt", ".tree"]:
+        assert_denied("stat", m / name)
+
+
+@pytest.mark.root
+def test_closing_a_folder_closes_links_into_it(mount, public):
+    (public / "sub").mkdir()
+    write(public / "sub/b.h5", {"x": NUMBERS})
+    m = mount(write(public / "a.h5", {"x": h5py.ExternalLink("sub/b.h5", "/x")}), *SHARED)
+    assert as_nobody("cat", m / "x").stdout == NUMBERS.tobytes()
+    (public / "sub").chmod(0o700)
+    eventually(lambda: as_nobody("cat", m / "x").returncode != 0)

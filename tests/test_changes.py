@@ -17,13 +17,14 @@ import h5py
 import numpy as np
 import pytest
 
-from samples import NUMBERS, write_dependent, write_other
+from samples import NUMBERS, flip, write_dependent, write_other
 from support import (
     KIB,
     SLACK_SECONDS,
     assert_refused,
     error_of,
     eventually,
+    fails,
     info,
     listing,
     opened,
@@ -250,3 +251,95 @@ def test_every_answer_is_one_versions_bytes_or_an_error(mount, source, tmp_path,
         finally:
             done.set()
     assert len(set().union(*(future.result() for future in readers))) > 1
+
+
+SWMR_WRITER = """
+import os, sys, time, h5py, numpy
+file = h5py.File(sys.argv[1], "w", libver="latest")
+dataset = file.create_dataset("x", data=numpy.full(10_000, 7), maxshape=(None,), chunks=(1000,))
+file.swmr_mode = True
+print(flush=True)
+while sys.argv[2] == "append":
+    dataset.resize((len(dataset) + 1,))
+    dataset[-1] = 7
+    dataset.flush()
+    time.sleep(0.001)
+if sys.argv[2] == "crash":
+    os._exit(0)
+input()
+dataset.resize((20_000,))
+dataset[10_000:] = 7
+file.close()
+"""
+SEVENS = packed(np.full(10_000, 7))
+
+
+def start_swmr_writer(m, source, then):
+    writer = m.spawn(sys.executable, "-c", SWMR_WRITER, source, then, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert writer.stdout.readline() == b"\n"
+    return writer
+
+
+def test_files_open_beside_a_fast_swmr_writer(mount, source):
+    m = mount.point()
+    start_swmr_writer(m, source, "append")
+    m.start(source)
+    for _ in range(40):
+        with opened(m / "x") as descriptor:
+            assert os.pread(descriptor, len(SEVENS), 0) == SEVENS
+
+
+def test_open_file_outlasts_its_swmr_writer(mount, source):
+    m = mount.point()
+    writer = start_swmr_writer(m, source, "close")
+    with opened(m.start(source) / "x") as descriptor:
+        writer.communicate(b"\n", SLACK_SECONDS)
+        shows(m / "x", np.full(20_000, 7))
+        assert os.pread(descriptor, 2 * len(SEVENS), 0) == SEVENS
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_file_copied_over_a_swmr_file_is_no_append(mount, source, tmp_path, libver):
+    m = mount.point()
+    start_swmr_writer(m, source, "crash").wait(SLACK_SECONDS)
+    with h5py.File(tmp_path / "new.h5", "w", libver=libver) as file:
+        file["other"] = np.full(50_000, 99)
+    with opened(m.start(source) / "x") as descriptor:
+        assert os.pread(descriptor, 8, 0) == SEVENS[:8]
+        recreate(source, tmp_path / "new.h5")
+        with fails(errno.ESTALE):
+            os.pread(descriptor, len(SEVENS), 0)
+
+
+def test_damage_in_a_swmr_file_is_not_waited_out(mount, source):
+    m = mount.point()
+    start_swmr_writer(m, source, "crash").wait(SLACK_SECONDS)
+    flip(source, source.read_bytes().rindex(b"OHDR") + 12, 1)
+    assert error_of(m.start(source) / "x") == errno.EIO
+
+
+def test_scan_does_not_hold_up_news_of_changes(mount, source, tmp_path):
+    with h5py.File(write(source, {"small": NUMBERS}), "r+") as file:
+        file.create_dataset("vast", (1 << 30,), "f8", chunks=(1 << 16,), fillvalue=1 / 3)
+    write(source.with_name("other.h5"), {"old": NUMBERS})
+    (tmp_path / "picks.txt").write_text("1\n")
+    m = mount(source.parent, "--selections", tmp_path)
+    assert read(m / "source.h5/small@at-picks.txt") == b"4\n" and listing(m / "other.h5") == ["old"]
+    hits = m.stats()["cache_bytes"]
+    scan = m.spawn("stat", m / "source.h5/vast.txt")
+    eventually(lambda: m.stats()["cache_bytes"] > hits)
+    (tmp_path / "picks.txt").write_text("2\n")
+    shows(m / "source.h5/small@at-picks", NUMBERS[2])
+    write(source.with_name("other.h5"), {"new": NUMBERS})
+    eventually(lambda: listing(m / "other.h5") == ["new"])
+    assert read(m / "source.h5/small@3.txt") == b"10\n" and scan.poll() is None
+
+
+@pytest.mark.parametrize("kind", ["link", "virtual", "raw"])
+def test_change_to_another_file_shows_in_the_time(mount, source, kind):
+    write_other(kind, source.with_name("other"))
+    m = mount(write_dependent(kind, source, "other"))
+    before = (m / "x").stat().st_mtime_ns
+    write_other(kind, source.with_name("other"), -NUMBERS)
+    eventually(lambda: (m / "x").stat().st_mtime_ns > before)
+    assert (m / "good").stat().st_mtime_ns == before

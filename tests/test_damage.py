@@ -138,3 +138,18 @@ def test_input_error_of_the_storage_fails_only_nearby_pages(mount, source, layou
     damage_chunk(disk, "image", 4)
     failed = failing_pages(mount(mount(disk) / "image") / "x", WHOLE, 0)
     assert failed and failed[0] > 3 * 64 * KIB and failed[-1] < 6 * 64 * KIB
+
+
+def test_info_learns_why_strings_cannot_be_sized(mount, source):
+    words = np.array([f"w{i}" for i in range(2000)], STRING)
+    damage_chunk(write(source, {"bad": words}, chunks=(1000,), compression="gzip"), "bad", 1)
+    m = mount(source)
+    assert "error" not in info(m / "bad")
+    assert error_of(m / "bad") == errno.EIO
+    assert info(m / "bad")["error"]
+
+
+def test_text_that_could_not_be_sized_counts_as_a_failed_read(mount, source):
+    m = mount(write_damaged(source))
+    assert error_of(m / "bad.txt") == errno.EIO
+    assert "fail" in m.unmount()

@@ -149,3 +149,13 @@ def test_ten_thousand_files_with_few_descriptors(mount, source):
         assert b"".join(read(m / name / "x") for name in os.listdir(m.path)) == packed(np.arange(count))
         assert os.read(early, 8) == packed(np.uint64(7))
     assert m.stats()["open_files"] <= 512
+
+
+def test_new_file_takes_over_a_padded_or_derived_name(mount, source):
+    for number in [1, 10]:
+        write(source.with_name(f"{number}.h5"), {"x": [number]})
+    m = mount(source.parent, "--pad-numbers")
+    assert read(m / "01.h5/x.txt") == b"1\n" and info(m / "10.h5")
+    write(source.with_name("01.h5"), {"x": [5]})
+    source.with_name("10.h5.info").write_text("stored")
+    eventually(lambda: (m / "01.h5/x.txt").read_text() == "5\n" and (m / "10.h5.info").read_text() == "stored")

@@ -143,3 +143,8 @@ def test_tree_ends_at_cycles_and_goes_past_broken_objects(mount, source):
     lines = tree(mount(source).path)
     assert set(lines) - {"a/root"} == {"a", "a/broken", "z"}
     assert lines["a/broken"][0] == "unreadable"
+
+
+def test_tree_of_a_compound_lists_nested_members(view):
+    paths = [line.split("\t")[0] for line in read(view / "sim/t/.tree").decode().splitlines()]
+    assert paths == ["path", "id", "energy", "v", "pos", "pos/x", "pos/y"]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from samples import NUMBERS, virtual
-from support import MIB, error_of, fails, info, read, read_direct, write
+from support import MIB, error_of, fails, info, load, read, read_direct, write
 
 
 def nested_type(file, depth):
@@ -128,3 +128,22 @@ def test_selection_lists_and_files(mount, source, tmp_path):
         assert error_of(m / f"x@at-{name}")
         m.assert_logged(name)
     (tmp_path / "too_large.txt").unlink()
+
+
+@pytest.mark.parametrize(("shape", "chunks"), [((2**40 + 1, 2**30 + 1), (2, 2)), ((1 << 30, 1 << 30), None)])
+def test_more_chunks_or_bytes_than_can_be_counted(mount, source, shape, chunks):
+    with h5py.File(source, "w") as file:
+        dataset = file.create_dataset("x", shape, "<i8", chunks=chunks, fillvalue=3)
+        if chunks:
+            dataset[5, 1] = 4
+    m = mount(source, "--show", "npy")
+    assert read(m / "x@5+9,:3.txt") == b"3\t%d\t3\n3\t3\t3\n" % (4 if chunks else 3)
+    assert os.listdir(m.path) == ["x"] and b"unreadable" in read(m / ".tree")
+
+
+def test_npy_of_a_string_beside_a_large_array_takes_little_memory(mount, source):
+    records = np.zeros(2, [("name", h5py.string_dtype()), ("image", "u1", (2048, 2048))])
+    records["name"] = ["a", "bc"]
+    m = mount(write(source, {"r": records}), "--cache-size", "8M")
+    assert load(m / "r.npy")["name"].tolist() == ["a", "bc"]
+    assert m.peak_memory() < 108 * MIB

@@ -121,3 +121,10 @@ def test_log_keeps_the_latest_within_a_bound(mount, long):
         assert error_of(m / f"x@wrong{i}_")
     m.assert_logged(f"wrong{count - 1}_")
     assert "wrong0_" not in m.log()
+
+
+def test_derived_names_of_a_wide_table_are_not_kept(mount, source):
+    m = mount(write(source, {"t": wide_table(3000, 460)}), "--cache-size", "8M")
+    for row in range(3000):
+        os.stat(m / f"t@{row}.npy")
+    eventually(lambda: m.stats()["inodes"] < 500)

@@ -120,7 +120,7 @@ def test_all_ways_of_reading_agree(mount, source, layout):
     assert mapped.stdout == whole
 
 
-@pytest.mark.parametrize("chunks", [(1_100_003,), (700, 1600), (1200, 1000), (3, 400, 1500)])
+@pytest.mark.parametrize("chunks", [(1_100_003,), (700, 1600), (1200, 1030), (3, 400, 1500)])
 @pytest.mark.parametrize("code", ["<i4", ">i4"])
 def test_large_unfiltered_chunks_are_read_in_place(mount, source, chunks, code):
     shape, rng = {1: (2_500_000,), 2: (1500, 1600), 3: (4, 500, 1500)}[len(chunks)], random.Random(0)

@@ -124,3 +124,18 @@ def test_selection_decodes_only_what_it_touches(mount, source, text, chunks):
     for suffix in ["", ".npy", ".txt"]:
         read(m / f"x@{text}{suffix}")
     assert m.decoded() == chunks
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("field.txt@0", "selection"),
+        ("field.tiff", ".tif"),
+        ("field[0]", "@0"),
+        ("g.csv", "a,b"),
+        ("t/id,id.arrow", "once"),
+    ],
+)
+def test_likely_mistakes_get_a_hint(view, name, hint):
+    assert error_of(view / name) == errno.ENOENT
+    view.assert_logged(name, hint)

@@ -156,3 +156,36 @@ def test_fifo_in_place_of_a_file_fails_without_hanging(mount, source, kind):
     m = mount(write_dependent(kind, source, "other"))
     assert error_of(m / "x")
     assert read(m / "good") == NUMBERS.tobytes()
+
+
+def test_gap_in_a_printf_series_is_missing_data(mount, source):
+    plist = h5p.create(h5p.DATASET_CREATE)
+    for column, series in enumerate("ab"):
+        space = h5s.create_simple((0, 2), (h5s.UNLIMITED, 2))
+        space.select_hyperslab((0, column), (h5s.UNLIMITED, 1), block=(1, 1))
+        plist.set_virtual(space, f"{series}%b.h5".encode(), b"x", h5s.create_simple((1,)))
+    for value, name in enumerate(["a0", "a1", "a2", "b0", "b2"], 1):
+        write(source.with_name(f"{name}.h5"), {"x": np.int32([value])})
+    with h5py.File(source, "w") as file:
+        h5d.create(file.id, b"v", h5t.STD_I32LE, h5s.create_simple((0, 2), (h5s.UNLIMITED, 2)), dcpl=plist)
+    m = mount(source)
+    assert read(m / "v@0+2.txt") == b"1\t4\n3\t5\n" and error_of(m / "v@1") == errno.EIO
+    with h5py.File(source) as file:
+        assert_same(load(mount(source, "--fill-missing") / "v.npy"), file["v"][...])
+
+
+def test_virtual_dataset_converts_the_fill_value_of_its_source(mount, source):
+    with h5py.File(source, "w") as file:
+        file.create_dataset("part", (8,), "f4", chunks=(4,), fillvalue=2.5)[:4] = 1
+        virtual(file, "v", [(".", "part")], like=np.zeros(8))
+    assert read(mount(source) / "v") == packed(np.repeat([1, 2.5], 4))
+
+
+@pytest.mark.root
+def test_virtual_dataset_of_many_copies_of_itself_is_refused_quickly(mount, source):
+    layout = h5py.VirtualLayout((40,), "i4")
+    for i in range(40):
+        layout[i] = h5py.VirtualSource(".", "v", (40,))[i]
+    with h5py.File(source, "w") as file:
+        file.create_virtual_dataset("v", layout)
+    assert error_of(mount(source, "-o", "allow_other") / "v") == errno.EIO

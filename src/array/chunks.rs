@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use nix::time::ClockId;
 
-use super::{Array, library};
+use super::numbering::Numbering;
+use super::{Array, Axes, library};
 use crate::allocator::zeroed;
 use crate::cache::columns::Columns;
 use crate::cache::disk::{Disk, FORMAT_VERSION};
 use crate::cache::{Key, Lane, Weigh, fingerprint};
 use crate::codec::{self, Scratch};
 use crate::dtype::{Pick, Plan};
-use crate::error::{At, Error, Result, checked_size};
+use crate::error::{At, Error, Result};
 use crate::h5::protocol::{Location, Query};
 use crate::limits::CHUNK_BYTES;
 use crate::select::coordinates;
@@ -36,6 +37,7 @@ pub struct Chunks {
     pub shape: Vec<u64>,
     /// Chunks along each axis.
     pub grid: Vec<u64>,
+    pub numbering: Numbering,
     /// Of a decoded chunk.
     pub size: usize,
     pub key: Key,
@@ -74,7 +76,13 @@ impl Weigh for Locations {
 
 impl Chunks {
     /// `None` if only libhdf5 can give the elements, and not chunk by chunk.
-    pub fn new(array: &Arc<Array>, pick: &Pick, shape: &[u64], filters_edges: bool) -> Result<Option<Self>> {
+    pub fn new(
+        array: &Arc<Array>,
+        pick: &Pick,
+        axes: &Axes,
+        shape: &[u64],
+        filters_edges: bool,
+    ) -> Result<Option<Self>> {
         let disk_type = array.disk_type(pick).filter(|_| array.foreign_filter().is_none());
         let needs_library = disk_type.is_none();
         if needs_library && array.dtype().is_variable() {
@@ -87,7 +95,8 @@ impl Chunks {
         let plan = Plan::new(dtype, pick);
         let size = library::chunk_size(shape, dtype.size)? as usize;
         let grid: Vec<u64> = array.shape.iter().zip(shape).map(|(len, chunk)| len.div_ceil(*chunk)).collect();
-        let total = checked_size(grid.iter().copied())?.saturating_mul(size as u64);
+        let numbering = Numbering::new(&grid, shape, &axes.selected)?;
+        let total = numbering.count().saturating_mul(size as u64);
 
         let (runtime, source) = (array.runtime(), &array.object.file.source);
         let (is_filtered, is_table) = (!array.storage.filters.is_empty(), dtype.unwrap_array().1.members().is_some());
@@ -95,7 +104,7 @@ impl Chunks {
         // Squeezing is counted on to halve a chunk.
         let excess = total.saturating_sub(runtime.cache.spare_room() as u64 / 8 * 7);
         let squeezed_share = if is_worth_squeezing { (2 * SHARES * excess).div_ceil(total.max(1)) } else { 0 };
-        let key = array.key("chunk");
+        let key = array.key("chunk").derive(&numbering);
         Ok(Some(Self {
             array: array.clone(),
             pick: pick.clone(),
@@ -103,6 +112,7 @@ impl Chunks {
             plan,
             shape: shape.to_vec(),
             grid,
+            numbering,
             size,
             key,
             locations_key: key.derive("locations"),
@@ -184,9 +194,8 @@ impl Chunks {
         let page_len = self.page_len;
         let (page, object) = (number / page_len, &self.array.object);
         let locations = object.runtime().metadata.load(self.locations_key.nth(page), Lane::Wanted, || {
-            let first = page * page_len;
-            let count = page_len.min(self.grid.iter().product::<u64>() - first);
-            let query = Query::Locate { chunk: self.shape.clone(), grid: self.grid.clone(), first, count };
+            let numbers = (page * page_len..self.numbering.count()).take(page_len as usize);
+            let query = Query::Locate(numbers.map(|number| self.start(number)).collect());
             Ok(Locations(object.ask(query, &self.array.deps)?.0))
         })?;
         let location = locations.0.get((number % page_len) as usize).cloned();
@@ -194,7 +203,7 @@ impl Chunks {
     }
 
     fn start(&self, number: u64) -> Vec<u64> {
-        coordinates(&self.grid, number).iter().zip(&self.shape).map(|(at, len)| at * len).collect()
+        self.numbering.coordinates(number).zip(&self.shape).map(|(at, len)| at * len).collect()
     }
 
     fn blame(&self, number: u64, error: Error) -> Error {

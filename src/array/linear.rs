@@ -69,8 +69,12 @@ impl Linear {
             _ => Store::Library(Arc::new(library::Blocks::new(array, pick, cell.clone(), &axes))),
         };
         let outer = [&array.shape[..], &[element_size as u64]].concat();
-        checked_size(outer.iter().copied())?;
-        let strides = [&strides(&outer)[..array.shape.len()], &strides(&axes.inner)].concat();
+        let outer = match store {
+            // Every element is the same one, however many there are.
+            Store::Unwritten(_) if checked_size(outer.iter().copied()).is_err() => vec![0; outer.len()],
+            _ => checked_size(outer.iter().copied()).map(|_| strides(&outer))?,
+        };
+        let strides = [&outer[..array.shape.len()], &strides(&axes.inner)].concat();
         let gap = match &store {
             Store::Plain | Store::Unwritten(_) => Some(GAP),
             Store::Converted(plan) => Some(GAP * plan.packed_size as u64 / plan.stored_size as u64),

@@ -8,6 +8,7 @@ mod copy;
 mod cover;
 mod library;
 mod linear;
+mod numbering;
 mod pieces;
 mod raw;
 pub mod streams;
@@ -26,12 +27,14 @@ use crate::runtime::Runtime;
 use crate::select::{Axis, Selection};
 use crate::source::Deps;
 
+/// A type that libhdf5 must convert to, and its encoding.
+type Conversion = Arc<(Dtype, Vec<u8>)>;
+
 /// A dataset, ready to be read.
 pub struct Array {
     object: Object,
     dataset: Arc<Dataset>,
-    /// The type that libhdf5 must convert to, and its encoding.
-    conversion: Option<Arc<(Dtype, Vec<u8>)>>,
+    conversion: Option<Conversion>,
     /// That of a virtual dataset may differ from what its own file says.
     pub shape: Vec<u64>,
     pub storage: Storage,
@@ -66,25 +69,35 @@ impl Weigh for Array {
 impl Array {
     /// If it fails, the files that it has tried join `tried`.
     pub fn open(object: &Object, dataset: &Arc<Dataset>, tried: &Deps) -> Result<Arc<Self>> {
+        Self::open_nested(object, dataset, None, 0, tried)
+    }
+
+    /// `depth` counts the virtual datasets that led here.
+    fn open_nested(
+        object: &Object,
+        dataset: &Arc<Dataset>,
+        conversion: Option<&Conversion>,
+        depth: usize,
+        tried: &Deps,
+    ) -> Result<Arc<Self>> {
         let (cache, file) = (&object.runtime().metadata, &object.file);
+        let new = || Self::new(object, dataset, conversion.cloned(), depth, tried);
         if dataset.offset.is_some() {
-            return Self::new(object, dataset, None, 0, tried).map(Arc::new);
+            return new().map(Arc::new);
         }
-        let key = object.key("array").derive((&file.source.named, file.prefix()));
-        let load = || cache.load(key, Lane::Wanted, || Self::new(object, dataset, None, 0, tried));
-        let array = load()?;
+        let key = object.key("array").derive((&file.source.named, file.prefix(), conversion.map(|to| &to.1), depth));
+        let array = cache.load(key, Lane::Wanted, new)?;
         if array.deps.is_stale() || !Arc::ptr_eq(&array.object.file.source, &file.source) {
             cache.remove(key);
-            return load();
+            return cache.load(key, Lane::Wanted, new);
         }
         Ok(array)
     }
 
-    /// `depth` counts the virtual datasets that led here.
     fn new(
         object: &Object,
         dataset: &Arc<Dataset>,
-        conversion: Option<Arc<(Dtype, Vec<u8>)>>,
+        conversion: Option<Conversion>,
         depth: usize,
         tried: &Deps,
     ) -> Result<Self> {
@@ -97,7 +110,7 @@ impl Array {
                 fill: None,
                 has_usual_addresses: true,
             },
-            None => object.ask(Query::Storage, &deps)?.0,
+            None => object.ask(Query::Storage(conversion.as_ref().map(|to| to.1.clone())), &deps)?.0,
         };
         let mut shape = dataset.shape.clone().unwrap_or_default();
         let others = match &mut storage.layout {
@@ -157,13 +170,11 @@ impl Array {
     fn fill(&self, pick: &Pick) -> Result<Elements> {
         let plan = Plan::new(self.dtype(), pick);
         match &self.storage.fill {
-            Some((bytes, heap)) if self.conversion.is_none() && bytes.len() == plan.stored_size => {
+            Some((bytes, heap)) if bytes.len() == plan.stored_size => {
                 Ok(Elements { bytes: plan.apply_to_vec(bytes), heap: heap.clone() })
             }
-            Some((bytes, _)) if bytes.iter().any(|&byte| byte != 0) => {
-                Err(Error::damaged("cannot convert the fill value"))
-            }
-            _ => Ok(Elements { bytes: crate::allocator::zeroed(plan.packed_size as u64)?, heap: Vec::new() }),
+            Some(_) => Err(Error::damaged("the fill value has the wrong size")),
+            None => Ok(Elements { bytes: crate::allocator::zeroed(plan.packed_size as u64)?, heap: Vec::new() }),
         }
     }
 }
@@ -211,7 +222,7 @@ impl Reader {
         checked_size(axes.lens.iter().copied())?;
         let chunks = match &array.storage.layout {
             Layout::Chunked { chunk, filters_edges } if !element.is_variable() => {
-                chunks::Chunks::new(array, pick, chunk, *filters_edges)?
+                chunks::Chunks::new(array, pick, &axes, chunk, *filters_edges)?
             }
             _ => None,
         };

@@ -109,7 +109,7 @@ impl Pieces {
     }
 
     fn number(&self, part: &[&(u64, Runs)]) -> u64 {
-        part.iter().zip(&self.chunks.grid).fold(0, |number, (along, grid)| number * grid + along.0)
+        self.chunks.numbering.number(part.iter().map(|along| along.0))
     }
 
     /// The positions in the cover that lie in a chunk, along one axis.
@@ -209,7 +209,7 @@ impl Pieces {
         let (chunks, cache) = (&self.chunks, &self.chunks.array.runtime().cache);
         let key = cover.key.nth(number);
         let covered = || {
-            let coordinates = coordinates(&chunks.grid, number).into_iter().chain(std::iter::repeat(0));
+            let coordinates = chunks.numbering.coordinates(number).chain(std::iter::repeat(0));
             Vec::from_iter((0..self.chunk.len()).zip(coordinates).map(|(k, at)| self.covered(cover, k, at)))
         };
         let Some(location) = chunks.locate(number)? else { return self.unwritten(cover, covered()) };

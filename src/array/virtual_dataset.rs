@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::{Array, Gathered, Reader, raw};
+use super::{Array, Conversion, Gathered, Reader, raw};
 use crate::dtype::{Dtype, Pick};
 use crate::error::{At, Error, Result, lossy};
 use crate::h5::protocol::{Description, Elements, Mapping, ROOT};
@@ -22,8 +22,7 @@ const OPEN_READERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 /// What the sources must deliver, and to whom.
 pub struct Wanted {
-    /// With its encoding.
-    pub dtype: Arc<(Dtype, Vec<u8>)>,
+    pub dtype: Conversion,
     pub depth: usize,
     pub fill_missing: bool,
     pub deps: Arc<Deps>,
@@ -60,6 +59,16 @@ fn unlimited(slab: &Hyperslab) -> Option<(usize, Pattern)> {
     patterns.iter().copied().enumerate().find(|(_, pattern)| pattern.is_unlimited())
 }
 
+/// One block along the unlimited axis.
+fn nth_block(slab: &Hyperslab, number: u64) -> Hyperslab {
+    let Hyperslab::Regular(patterns) = slab else { return slab.clone() };
+    let limit = |&pattern: &Pattern| match pattern.is_unlimited() {
+        true => Pattern::span(pattern.index(number.saturating_mul(pattern.block)), pattern.block),
+        false => pattern,
+    };
+    Hyperslab::Regular(patterns.iter().map(limit).collect())
+}
+
 /// Replaces `%b` with the number of a block, and `%%` with `%`.
 fn expand(name: &[u8], block: u64) -> Vec<u8> {
     let (mut expanded, mut rest) = (Vec::new(), name);
@@ -91,10 +100,15 @@ impl Origin {
                 return Err(Error::damaged("a virtual source is not a dataset").at(lossy(&self.dataset)));
             };
             let differs = dataset.dtype.packed() != wanted.dtype.0.packed();
-            let array =
-                Array::new(&object, &dataset, differs.then(|| wanted.dtype.clone()), wanted.depth + 1, &wanted.deps)?;
+            let array = Array::open_nested(
+                &object,
+                &dataset,
+                differs.then_some(&wanted.dtype),
+                wanted.depth + 1,
+                &wanted.deps,
+            )?;
             wanted.deps.include(&array.deps);
-            Ok(Arc::new(array))
+            Ok(array)
         });
         if opened.as_ref().is_err_and(Error::is_transient) {
             opened
@@ -122,11 +136,11 @@ impl Parts {
             )));
         }
         // Each source, with its place and how many indices of an unlimited axis it fills, unless it is missing.
-        let mut placed = Vec::new();
-        for mapping in mappings {
-            let origin = |block| Origin::new(object, &mapping, block, &wanted.deps);
+        let (mut placed, mut series) = (Vec::new(), Vec::new());
+        for mapping in &mappings {
+            let origin = |block| Origin::new(object, mapping, block, &wanted.deps);
             let Some((axis, pattern)) = unlimited(&mapping.to) else {
-                placed.push((origin(0), mapping.to, Some(0)));
+                placed.push((origin(0), mapping.to.clone(), Some(0)));
                 continue;
             };
             let mut count = 0;
@@ -135,20 +149,31 @@ impl Parts {
                 let len = source.shape(&wanted)?.map(|shape| shape.get(source_axis).copied().unwrap_or(0));
                 count = len.map_or(0, |len| source_pattern.rank(len));
                 placed.push((source, mapping.to.clone(), len.map(|_| count)));
-            } else if let Hyperslab::Regular(patterns) = &mapping.to {
-                for block in 0.. {
-                    let source = origin(block);
-                    if pattern.block == UNLIMITED || placed.len() > VIRTUAL_PARTS || source.shape(&wanted)?.is_none() {
-                        break;
-                    }
-                    let mut patterns = patterns.clone();
-                    patterns[axis] = Pattern::span(pattern.index(count), pattern.block);
-                    placed.push((source, Hyperslab::Regular(patterns), Some(0)));
-                    count = count.saturating_add(pattern.block);
+            } else if pattern.block != UNLIMITED {
+                let mut block = 0;
+                while let source = origin(block)
+                    && placed.len() <= VIRTUAL_PARTS
+                    && source.shape(&wanted)?.is_some()
+                {
+                    placed.push((source, nth_block(&mapping.to, block), Some(0)));
+                    block += 1;
                 }
+                count = pattern.block.saturating_mul(block);
+                series.push((mapping, axis, pattern, block));
             }
             if let (Some(len), 1..) = (shape.get_mut(axis), count) {
                 *len = pattern.index(count - 1).saturating_add(1).max(*len);
+            }
+        }
+        // A series that ends before the others lacks a file, which must not pass for fill.
+        for (mapping, axis, pattern, found) in series.into_iter().filter(|_| !wanted.fill_missing) {
+            let needed = pattern.rank(shape.get(axis).copied().unwrap_or(0)) / pattern.block.max(1);
+            for block in (found..needed).take((VIRTUAL_PARTS + 1).saturating_sub(placed.len())) {
+                placed.push((
+                    Origin::new(object, mapping, block, &wanted.deps),
+                    nth_block(&mapping.to, block),
+                    Some(0),
+                ));
             }
         }
         if placed.len() > VIRTUAL_PARTS {

@@ -1,7 +1,7 @@
 //! The command line. The help, the man page and the completions are all made from this.
 
 use std::ffi::OsString;
-use std::num::NonZeroU16;
+
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, CommandFactory, Parser, ValueHint};
@@ -20,7 +20,7 @@ const USAGE: &str = "h5mount [OPTIONS] SOURCE DIR [-- COMMAND...]
 const NAMES: &str = "Groups are directories. Datasets and compound members are files of packed little-endian values.
 These names open too, although they are not listed:
   x.npy x.txt x.csv x.exact.csv x.bin x.arrow x.tif x.png   other formats
-  x.info .info .tree                    shape, type and attributes; everything below a directory
+  x.info .info .tree                    shape, type and attributes; every object below a directory
   x@5,:,1  x@::10  x@1+100+121          selections, from zero as in NumPy, before any suffix
   x@at-NAME  x@at1-NAME  x@mask-NAME    selections from NAME.txt or NAME.npy in --selections
   t/a,b.csv                             a table of members, or of a group's 1-D datasets
@@ -62,8 +62,8 @@ pub struct Arguments {
     #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "10G")]
     cache_dir_size: u64,
     /// Threads that decode [default: the number of processors]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZeroU16>,
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
     /// List these formats too, such as npy,csv
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     show: Vec<Format>,
@@ -140,7 +140,7 @@ impl Arguments {
             cache_size: self.cache_size.unwrap_or_else(|| (super::memory::available() / 4).min(4 << 30)) as usize,
             cache_dir: self.cache_dir.as_ref().map(std::path::absolute).transpose().at("--cache-dir")?,
             cache_dir_size: self.cache_dir_size,
-            threads: self.threads.map_or_else(processors, |threads| threads.get().into()),
+            threads: self.threads.map_or_else(processors, usize::from),
             pad_numbers: self.pad_numbers,
             selections: self.selections.as_ref().map(|path| folder(path, "--selections")).transpose()?,
             allow_external: self

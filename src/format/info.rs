@@ -70,6 +70,7 @@ impl Subject<'_> {
         match self {
             Self::Folder | Self::Group(_) => "group",
             Self::Datatype(..) => "datatype",
+            Self::Data(view) if view.failure().is_some() => "unreadable",
             Self::Data(view) if view.is_member() => "member",
             Self::Data(_) => "dataset",
             Self::Unreadable(_) => "unreadable",
@@ -110,9 +111,7 @@ impl Subject<'_> {
             }
             fields.insert("error".into(), error.to_string().into());
         }
-        if matches!(self, Self::Data(view) if view.failure().is_some())
-            || matches!(self, Self::Group(group) if group.describe().is_err())
-        {
+        if matches!(self, Self::Group(group) if group.describe().is_err()) {
             fields["kind"] = "unreadable".into();
         }
 

@@ -77,7 +77,9 @@ impl Format {
             Self::Npy if element.any(&|class| class.is_variable() && !class.is_string()) => {
                 "a type without sequences or references"
             }
-            Self::Npy if FxHashSet::from_iter(members.iter().map(|member| &member.name)).len() < members.len() => {
+            Self::Npy | Self::Arrow
+                if FxHashSet::from_iter(members.iter().map(|member| &member.name)).len() < members.len() =>
+            {
                 "each member once"
             }
             Self::Arrow if members.is_empty() && shape.len() > 1 => "a table or one axis",

@@ -89,14 +89,14 @@ pub fn render(values: Arc<Values>, cancel: Cancel) -> Result<Arc<dyn Content>> {
     let (header, size) = (header(&widened, &values.shape), widened.size as u64);
     let block_len = BLOCK_BYTES.div_ceil(size);
     let index = Index::Even { block: block_len * size, total: checked_size([values.count, size])? };
-    let places: Vec<_> = scalars(&values.element).into_iter().zip(scalars(&widened)).collect();
+    let places = places(&values.element, &widened);
     let body = Generated::new(values.object.runtime(), index, move |number| {
         let block = number * block_len..values.count.min((number + 1) * block_len);
         let mut out = zeroed((block.end - block.start) * size)?;
         let mut targets = out.chunks_exact_mut(widened.size);
         values.read_in_parts(block, &mut |_, elements| {
             for (element, target) in elements.bytes.chunks_exact(values.element.size).zip(&mut targets) {
-                for ((is_string, from), (is_unicode, to)) in &places {
+                for Place { from, to, is_string, is_unicode } in &places {
                     let value = if *is_string {
                         heap::payload(&element[from.clone()], &elements.heap)?
                     } else {
@@ -120,13 +120,35 @@ pub fn render(values: Arc<Values>, cancel: Cancel) -> Result<Arc<dyn Content>> {
     join(vec![header, body])
 }
 
-/// For each scalar of an element, whether it is a `VarString`, and its bytes.
-fn scalars(dtype: &Dtype) -> Vec<(bool, Range<usize>)> {
+/// A string, or a part without any, in two types that differ only in their strings.
+struct Place {
+    from: Range<usize>,
+    to: Range<usize>,
+    is_string: bool,
+    is_unicode: bool,
+}
+
+fn places(from: &Dtype, to: &Dtype) -> Vec<Place> {
+    fn add(from: &Dtype, to: &Dtype, at: (usize, usize), found: &mut Vec<Place>) {
+        match (&from.kind, &to.kind, from.is_variable()) {
+            (Kind::Array { element: a, .. }, Kind::Array { element: b, .. }, true) => {
+                (0..from.size / a.size).for_each(|n| add(a, b, (at.0 + n * a.size, at.1 + n * b.size), found));
+            }
+            (Kind::Compound(a), Kind::Compound(b), true) => {
+                a.iter().zip(b).for_each(|(a, b)| add(&a.dtype, &b.dtype, (at.0 + a.offset, at.1 + b.offset), found));
+            }
+            (.., is_string) => {
+                found.push(Place {
+                    from: at.0..at.0 + from.size,
+                    to: at.1..at.1 + to.size,
+                    is_string,
+                    is_unicode: to.is_variable(),
+                });
+            }
+        }
+    }
     let mut found = Vec::new();
-    let _ = dtype.for_each_scalar::<()>(0, &mut |class, at| {
-        found.push((*class == Class::VarString, at));
-        Ok(())
-    });
+    add(from, to, (0, 0), &mut found);
     found
 }
 
@@ -149,9 +171,8 @@ fn measure_strings(values: &Values, cancel: Cancel) -> Result<Dtype> {
         count += usize::from(*class == Class::VarString);
         Dtype::scalar(class.clone(), if *class == Class::VarString { count } else { width })
     });
-    let both = scalars(&values.element).into_iter().zip(scalars(&numbered));
-    let strings: Vec<_> =
-        both.filter(|((is_string, _), _)| *is_string).map(|((_, at), (_, size))| (at, size.len() - 1)).collect();
+    let strings = places(&values.element, &numbered).into_iter().filter(|place| place.is_string);
+    let strings: Vec<_> = strings.map(|place| (place.from, place.to.len() - 1)).collect();
     let longest = Mutex::new(vec![Longest::default(); count]);
     values.scan(BLOCK_BYTES.div_ceil(values.element.size as u64), cancel, |_, elements| {
         let mut longest = longest.lock();

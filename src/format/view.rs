@@ -16,7 +16,7 @@ use crate::source::Deps;
 pub struct View {
     pub object: Object,
     dataset: Arc<Dataset>,
-    /// Present if the shape or the mode depends on it.
+    /// Present if it is read from other files, on which its shape, mode and times depend.
     array: Option<Arc<Array>>,
     /// Absent for a whole dataset, which keeps those small.
     part: Option<Arc<Part>>,
@@ -37,12 +37,10 @@ impl Weigh for Error {
 }
 
 impl View {
-    /// Other files that have to be opened now join `deps`.
+    /// The other files that it is read from join `deps`.
     pub fn new<'a>(object: Object, dataset: Arc<Dataset>, deps: impl FnOnce() -> &'a Deps) -> Result<Self> {
-        let is_urgent =
-            dataset.is_unlimited_virtual || object.runtime().settings.allow_other && dataset.offset.is_none();
         let mut view = Self { object, dataset, array: None, part: None };
-        if is_urgent {
+        if view.dataset.uses_other_files {
             view.array = Some(view.array(deps())?);
         }
         Ok(view)
@@ -65,7 +63,7 @@ impl View {
             Some(array) => array.clone(),
             None => Array::open(&self.object, &self.dataset, deps)?,
         };
-        if self.dataset.offset.is_none() {
+        if self.dataset.uses_other_files || self.dataset.dtype.is_variable() {
             deps.include(&array.deps);
         }
         Ok(array)
@@ -104,10 +102,6 @@ impl View {
     /// A null dataspace counts as one axis of no length.
     pub fn is_null(&self) -> bool {
         self.dataset.shape.is_none()
-    }
-
-    pub fn may_use_other_files(&self) -> bool {
-        self.dataset.offset.is_none() || self.is_table_of_datasets()
     }
 
     pub fn is_whole(&self) -> bool {
@@ -179,6 +173,11 @@ impl View {
         self.object.runtime().metadata.remove(self.failure_key());
     }
 
+    /// Whether [`Self::failure`] can change while the file does not.
+    pub fn is_sized_by_reading(&self) -> bool {
+        super::Format::bare(self) != super::Format::Bin
+    }
+
     pub fn failure(&self) -> Option<Error> {
         let noted = || self.object.runtime().metadata.get::<Error>(self.failure_key(), Lane::Wanted);
         self.packed_size().err().or_else(|| noted().as_deref().cloned())
@@ -186,6 +185,6 @@ impl View {
 
     /// What it holds beyond its own size.
     pub fn memory(&self) -> usize {
-        self.part.as_ref().map_or(0, |part| part.selection.list_bytes())
+        self.part.as_ref().map_or(0, |part| part.selection.list_bytes() + 256 * part.table.len())
     }
 }

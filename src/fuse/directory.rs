@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use fuser::{FileType, Generation, INodeNo, ReplyDirectoryPlus};
 use lru::LruCache;
 
-use super::{FOREVER, Filesystem, file_type};
+use super::{FOREVER, Filesystem, file_type, must_ask_each_time};
 use crate::error::Result;
 use crate::tree::{Entries, Node};
 
@@ -98,7 +98,7 @@ impl Filesystem {
     fn add(&self, parent: u64, node: &Arc<Node>, next: u64, reply: &mut ReplyDirectoryPlus) -> bool {
         let (number, node) = self.inodes.identify(parent, node.clone());
         let name = OsStr::from_bytes(&node.name);
-        let Some(attributes) = node.attributes() else {
+        let Some(attributes) = node.attributes().filter(|_| !must_ask_each_time(&node)) else {
             return reply.add_without_attr(INodeNo(number), next, file_type(&node), name);
         };
         let is_full = reply.add(next, name, &FOREVER, &self.translate(number, &node, attributes), Generation(0));

@@ -88,9 +88,8 @@ impl Inodes {
 
     /// The number of a child, and the node that already has that number, or else `node` itself.
     pub fn identify(&self, parent: u64, node: Arc<Node>) -> (u64, Arc<Node>) {
-        let table = &mut *self.table.lock();
-        let version = (!node.is_directory() && !node.is_live()).then_some(node.source.version);
-        let mut attempt = 0;
+        let version = (!node.is_directory() && !node.is_live()).then(|| (node.source.version, node.reports_failure()));
+        let (table, mut attempt) = (&mut *self.table.lock(), 0);
         loop {
             let mut number = fingerprint((parent, &node.name, node.file_type(), version, attempt)) as u64 >> 2 | HASHED;
             if node.is_directory() && node.derived_weight().is_none() {

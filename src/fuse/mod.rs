@@ -1,5 +1,6 @@
 //! Translates between the kernel and the tree. The kernel may keep every answer until it is told of a change.
 
+mod caller;
 mod directory;
 mod handles;
 mod inodes;
@@ -14,10 +15,14 @@ use fuser::*;
 
 use crate::codec::Scratch;
 use crate::error::{Error, Result, contain_panic, lossy};
+use crate::format::Cancel;
 use crate::tree::{self, Attributes, Node, Tree, retry_if_stale};
 
+use crate::source::Access;
+use caller::Caller;
+
 const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);
-/// What `st_blksize` suggests, and the most that one request reads.
+/// The most that one request reads.
 pub const REQUEST_BYTES: u32 = 1 << 20;
 
 pub struct Filesystem {
@@ -36,6 +41,10 @@ fn file_type(node: &Node) -> FileType {
         tree::FileType::File => FileType::RegularFile,
         tree::FileType::Symlink => FileType::Symlink,
     }
+}
+
+fn must_ask_each_time(node: &Node) -> bool {
+    node.has_private_size() || node.reports_failure().is_some()
 }
 
 impl Filesystem {
@@ -59,10 +68,15 @@ impl Filesystem {
     /// Tells the kernel what is out of date. It may have dropped those already, so errors mean nothing.
     pub fn notify(&self, notifier: &Notifier) {
         for inodes::Notice { number, parent, node } in self.inodes.take_notices() {
-            let (parent, name) = (INodeNo(parent), OsStr::from_bytes(&node.name));
             if node.is_directory() {
                 let _ = notifier.inval_inode(INodeNo(number), 0, 0);
             }
+            // Waiting behind a scan would hold up every other notice, and every lookup in that directory.
+            if self.requests.is_held(parent) {
+                self.inodes.mark_outdated(number);
+                continue;
+            }
+            let (parent, name) = (INodeNo(parent), OsStr::from_bytes(&node.name));
             // A directory that has only expired stays someone's working directory.
             let is_unsupported = |error: std::io::Error| error.raw_os_error() == Some(libc::ENOTSUP);
             let must_go = !node.is_directory() || node.derived_weight().is_some() && !node.is_stale();
@@ -89,7 +103,7 @@ impl Filesystem {
             uid: uid.unwrap_or(attributes.uid),
             gid: gid.unwrap_or(attributes.gid),
             rdev: 0,
-            blksize: 128 << 10,
+            blksize: 4096,
             flags: 0,
         }
     }
@@ -108,22 +122,40 @@ impl Filesystem {
         self.refuse(number, None, &if is_telling { error } else { error.with_errno(libc::EIO) })
     }
 
-    fn find(&self, id: RequestId, parent: u64, name: &[u8]) -> Result<FileAttr> {
+    /// A file that could not be sized or opened has failed its reader as much as a failed read.
+    fn count_failure(&self, errno: Errno) -> Errno {
+        self.tree.runtime.counters.failed_reads.add((errno == Errno::EIO).into());
+        errno
+    }
+
+    fn may_read(&self, caller: Caller, node: &Node) -> bool {
+        let (access, (uid, gid)) = (node.access(), if node.is_live() { (None, None) } else { self.owner });
+        caller.may_read(Access { uid: uid.unwrap_or(access.uid), gid: gid.unwrap_or(access.gid), ..access })
+    }
+
+    /// Also returns how long the kernel may keep the name.
+    fn find(&self, caller: Caller, parent: u64, name: &[u8], cancel: Cancel) -> Result<(FileAttr, Duration)> {
         if name.len() > crate::names::LONGEST {
             return Err(Error::routine(libc::ENAMETOOLONG));
         }
         retry_if_stale(|| {
             let (number, node) = self.inodes.identify(parent, self.inodes.get(parent)?.lookup(name)?);
-            let attributes = self.requests.interruptible(id, |cancel| node.measure(cancel))?;
+            let attributes = node.measure(cancel)?;
+            if node.has_private_size() && !self.may_read(caller, &node) {
+                return Err(Error::routine(libc::EACCES));
+            }
             self.inodes.remember(number, parent, &node);
-            Ok(self.translate(number, &node, attributes))
+            Ok((
+                self.translate(number, &node, attributes),
+                if must_ask_each_time(&node) { Duration::ZERO } else { FOREVER },
+            ))
         })
     }
 
-    fn open_file(&self, number: u64, caller: Option<u32>) -> Result<(FileHandle, FopenFlags)> {
+    fn open_file(&self, number: u64, caller: Caller) -> Result<(FileHandle, FopenFlags)> {
         let node = self.inodes.get(number)?;
         // The mode says the same, but the kernel checks it only with `default_permissions`.
-        if node.is_live() && !node.access().admits(caller.unwrap_or(u32::MAX), u32::MAX) {
+        if node.is_live() && !self.may_read(caller, &node) {
             return Err(Error::routine(libc::EACCES));
         }
         let content = node.open()?;
@@ -169,10 +201,15 @@ impl fuser::Filesystem for &'static Filesystem {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let (this, id, name) = (*self, request.request_id(), name.to_owned());
-        self.requests.run(move || match this.find(id, parent.0, name.as_bytes()) {
-            Ok(attributes) => reply.entry(&FOREVER, &attributes, Generation(0)),
-            Err(error) => reply.error(this.refuse(parent, Some(&name), &error)),
+        let (this, id, caller, name) = (*self, request.request_id(), Caller::of(request), name.to_owned());
+        self.requests.run(move || {
+            match this
+                .requests
+                .in_directory(id, parent.0, |cancel| this.find(caller, parent.0, name.as_bytes(), cancel))
+            {
+                Ok((attributes, lifetime)) => reply.entry_with_ttls(&FOREVER, &lifetime, &attributes, Generation(0)),
+                Err(error) => reply.error(this.count_failure(this.refuse(parent, Some(&name), &error))),
+            }
         });
     }
 
@@ -199,10 +236,10 @@ impl fuser::Filesystem for &'static Filesystem {
     }
 
     fn open(&self, request: &Request, number: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        let (this, caller) = (*self, request.uid());
+        let (this, caller) = (*self, Caller::of(request));
         self.requests.run(move || match this.open_file(number.0, caller) {
             Ok((handle, flags)) => reply.opened(handle, flags),
-            Err(error) => reply.error(this.refuse_content(number, error)),
+            Err(error) => reply.error(this.count_failure(this.refuse_content(number, error))),
         });
     }
 
@@ -254,11 +291,23 @@ impl fuser::Filesystem for &'static Filesystem {
         reply.error(Errno::ENOSYS);
     }
 
-    fn readdirplus(&self, _: &Request, number: INodeNo, _: FileHandle, offset: u64, mut reply: ReplyDirectoryPlus) {
-        let this = *self;
-        self.requests.run(move || match retry_if_stale(|| this.list(number.0, offset, &mut reply)) {
-            Ok(()) => reply.ok(),
-            Err(error) => reply.error(this.refuse(number, None, &error)),
+    fn readdirplus(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectoryPlus,
+    ) {
+        let (this, id) = (*self, request.request_id());
+        self.requests.run(move || {
+            match this
+                .requests
+                .in_directory(id, number.0, |_| retry_if_stale(|| this.list(number.0, offset, &mut reply)))
+            {
+                Ok(()) => reply.ok(),
+                Err(error) => reply.error(this.refuse(number, None, &error)),
+            }
         });
     }
 
@@ -284,12 +333,9 @@ impl fuser::Filesystem for &'static Filesystem {
     }
 
     fn listxattr(&self, request: &Request, number: INodeNo, size: u32, reply: ReplyXattr) {
-        let (this, caller) = (*self, request.uid().zip(request.gid()));
+        let (this, caller) = (*self, Caller::of(request));
         // The kernel checks no permission for this.
-        let may_list = move |node: &Node| {
-            let is_admitted = |(uid, gid)| uid == this.owner.0.unwrap_or(0) || node.access().admits(uid, gid);
-            !this.tree.runtime.settings.allow_other || caller.is_some_and(is_admitted)
-        };
+        let may_list = move |node: &Node| !this.tree.runtime.settings.allow_other || this.may_read(caller, node);
         let list = move |node: &Node| if may_list(node) { node.xattr_names() } else { Ok(Vec::new()) };
         self.requests.run(move || this.reply_xattr(number, size, reply, list));
     }

@@ -136,7 +136,7 @@ impl Workers {
 
 /// What a crash rules out. All the elements of a dataset count as one, so that it ends one worker, not thousands.
 fn subject(objects: &[Address], query: &Query) -> u128 {
-    fingerprint((objects, Some(query).filter(|query| !matches!(query, Query::Locate { .. } | Query::Read(_)))))
+    fingerprint((objects, Some(query).filter(|query| !matches!(query, Query::Locate(_) | Query::Read(_)))))
 }
 
 impl Worker {

@@ -61,14 +61,14 @@ pub enum Query {
     Describe,
     /// [`Links`]
     List(Effort),
-    /// [`Storage`]
-    Storage,
+    /// [`Storage`], with its fill value in an encoded type if one is given.
+    Storage(Option<Vec<u8>>),
     /// [`Details`]
     Details,
     /// [`Attribute`], with its packed elements.
     Attribute(Vec<u8>),
-    /// A `Vec<Result<Option<Location>>>` for these chunks, numbered in C order.
-    Locate { chunk: Vec<u64>, grid: Vec<u64>, first: u64, count: u64 },
+    /// A `Vec<Result<Option<Location>>>` for the chunks that start at these indices.
+    Locate(Vec<Vec<u64>>),
     /// `()`, with the stored elements.
     Read(Slabs),
 }
@@ -137,8 +137,8 @@ pub struct Dataset {
     pub shape: Option<Vec<u64>>,
     /// As libhdf5 lays it out in memory.
     pub dtype: Dtype,
-    /// Whether its shape may depend on other files.
-    pub is_unlimited_virtual: bool,
+    /// Whether it is virtual or has external storage.
+    pub uses_other_files: bool,
     /// Where its elements lie, if they are of fixed size and in one piece.
     pub offset: Option<u64>,
 }

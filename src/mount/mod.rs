@@ -64,7 +64,10 @@ fn serve(settings: Settings, point: &MountPoint, mounting: &Mounting, ready: imp
         std::fs::write(format!("/sys/class/bdi/{device}/read_ahead_kb"), (REQUEST_BYTES >> 10).to_string())
     });
     let notifier = session.notifier();
-    runtime.watch(move || filesystem.notify(&notifier));
+    // On a thread of its own, since the kernel can make a notice wait.
+    let (polled, polls) = mpsc::sync_channel(1);
+    std::thread::spawn(move || polls.iter().for_each(|()| filesystem.notify(&notifier)));
+    runtime.watch(move || polled.try_send(()).unwrap_or_default());
     let (ended, ending) = mpsc::channel();
     let signalled = ended.clone();
     std::thread::spawn(move || ended.send(session.run().map(|()| false).map_err(Error::from)));

@@ -21,7 +21,7 @@ pub struct MountPoint {
 fn real_path(given: &Path) -> Result<PathBuf> {
     let given = std::path::absolute(given)?;
     match (given.canonicalize(), given.parent(), given.file_name()) {
-        (Err(_), Some(parent), Some(name)) => Ok(parent.canonicalize()?.join(name)),
+        (Err(_), Some(parent), Some(name)) => Ok(parent.canonicalize().at(parent.display())?.join(name)),
         (real, ..) => Ok(real?),
     }
 }

@@ -20,7 +20,7 @@ impl Selection {
         // A lone `:` selects all of anything, a scalar too.
         let words: Vec<&str> = if text == ":" { Vec::new() } else { text.split(',').collect() };
         if words.len() > kept.len() {
-            return Err(Error::bad_name(format_args!("{} axes selected, but there are {}", words.len(), kept.len())));
+            return Err(Error::bad_name(format_args!("the selection has more axes than the shape {:?}", self.shape())));
         }
         for (number, (word, axis)) in words.into_iter().zip(kept).enumerate() {
             let positions = parse_axis(word, self.axes[axis].len(), files).at(format_args!("axis {number}"))?;

@@ -79,9 +79,13 @@ impl IndexFile {
         let (mut may_be_header, mut columns_named) = (true, 0);
         // The first line with several values, and how many lines have any.
         let (mut wide_line, mut filled_lines) = (None, 0);
+        let (mut has_plain, mut pointed_line) = (false, None);
         let (mut is_bracketed, mut continues) = (false, true);
         for (line, content) in (1u32..).zip(text.split(['\n', '\r'])) {
-            let content = content.split('#').next().unwrap_or_default().trim();
+            let place = format_args!("line {line}");
+            let (content, comment) = content.split_at(content.find('#').unwrap_or(content.len()));
+            let content = content.trim();
+            refuse_missing_value(content, comment).at(place)?;
             let is_separator = |c: char| c.is_whitespace() || ",;[]()\"'".contains(c);
             let words: Vec<&str> = content.split(is_separator).filter(|word| !word.is_empty()).collect();
             if words.is_empty() {
@@ -95,8 +99,13 @@ impl IndexFile {
             if filled_lines == 0 {
                 is_bracketed |= content.starts_with('[') && text.matches('[').count() == 1;
             }
-            let place = format_args!("line {line}");
             for word in &words {
+                has_plain |= !word.contains('.');
+                // `1.000` is one among `2.000` and `3.000`, and a thousand among `2` and `3`.
+                pointed_line = pointed_line.or(is_grouped(word, '.').then_some(line));
+                if let Some(line) = pointed_line.filter(|_| has_plain) {
+                    return Err(grouped_digits().at(format_args!("line {line}")));
+                }
                 let token = parse_token(word).at(place)?;
                 self.has_booleans |= matches!(token, Token::Boolean(_));
                 self.lines.push(line);
@@ -130,16 +139,42 @@ fn is_header(content: &str, first: &str) -> bool {
     is_word && !is_missing_value && !has_values && !content.ends_with(']') && !content.ends_with("])")
 }
 
-/// `1,000` may be a thousand, and `1,0` may be one.
+/// An empty cell or a spreadsheet's `#N/A` would otherwise vanish, and shift the rows after it.
+fn refuse_missing_value(content: &str, comment: &str) -> Result<()> {
+    let errors = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"];
+    let cells = content.trim_end_matches([',', ';']);
+    let has_empty_cell =
+        cells.contains(|c: char| c.is_ascii_digit()) && cells.split([',', ';']).any(|cell| cell.trim().is_empty());
+    if has_empty_cell || cells == "\"\"" || errors.iter().any(|error| comment.starts_with(error)) {
+        return Err(Error::bad_name("a cell is empty or holds an error; fill it in or remove it"));
+    }
+    Ok(())
+}
+
+fn is_grouped(cell: &str, mark: char) -> bool {
+    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let Some((first, rest)) = cell.split_once(mark) else { return false };
+    (1..=3).contains(&first.len())
+        && is_digits(first)
+        && rest.split(mark).all(|group| group.len() == 3 && is_digits(group))
+}
+
+fn grouped_digits() -> Error {
+    Error::bad_name("digits seem to be grouped, or to have a decimal comma; write plain whole numbers")
+}
+
+/// `1,000` may be a thousand, `1,0` may be one, and `5;1 500` may be two numbers.
 fn refuse_grouped_digits(content: &str, words: &[&str]) -> Result<()> {
     let has_leading_zero = |word: &&str| word.starts_with('0') && word[1..].starts_with(|c: char| c.is_ascii_digit());
     let quotes_several = content.split('"').skip(1).step_by(2).any(|quoted| quoted.contains(','));
-    if quotes_several || words[1..].iter().any(has_leading_zero) && !words.iter().all(|w| w.len() == words[0].len()) {
-        return Err(Error::bad_name(
-            "digits seem to be grouped, or to have a decimal comma; write plain whole numbers",
-        ));
-    }
-    Ok(())
+    let separator = [';', ','].into_iter().find(|&separator| content.contains(separator));
+    let marks =
+        if separator.is_some() { &[',', ' ', '\'', '\u{a0}', '\u{202f}'][..] } else { &['\'', '\u{a0}', '\u{202f}'] };
+    let has_groups =
+        content.split(separator.unwrap_or(' ')).any(|cell| marks.iter().any(|&mark| is_grouped(cell.trim(), mark)));
+    let is_padded_unevenly =
+        words[1..].iter().any(has_leading_zero) && words.iter().any(|word| word.len() != words[0].len());
+    if quotes_several || has_groups || is_padded_unevenly { Err(grouped_digits()) } else { Ok(()) }
 }
 
 fn parse_token(word: &str) -> Result<Token> {
@@ -205,6 +240,8 @@ mod tests {
             "\u{feff}row\r\n1\r\n\r\n100\r\n121\r\n",
             "1,100,121\n",
             "1; 100; 121",
+            "1, 100; 121",
+            "1.000\n100.000\n121.000\n",
             "[1, 100, 121]",
             "[  1 100\n 121]",
             "1, 100,\n121",
@@ -227,6 +264,12 @@ mod tests {
             ("id,row\n0,5\n", 2),
             ("nan\n1\n", 1),
             ("1x\n2\n", 1),
+            ("5\n#N/A\n", 2),
+            ("5\n\"\"\n", 2),
+            ("5,,7", 1),
+            ("5;1 500", 1),
+            ("5\n1.000\n", 2),
+            ("1\u{a0}500", 1),
             ("a\nb\n1\n", 2),
             ("1\n5000\n", 2),
         ];

@@ -40,10 +40,10 @@ impl Access {
         }
     }
 
-    pub fn admits(&self, uid: u32, gid: u32) -> bool {
+    pub fn admits(&self, uid: u32, groups: &[u32]) -> bool {
         let bit = match () {
             () if uid == self.uid => 0o400,
-            () if gid == self.gid => 0o040,
+            () if groups.contains(&self.gid) => 0o040,
             () => 0o004,
         };
         uid == 0 || self.readers & bit != 0
@@ -64,7 +64,7 @@ mod tests {
 
         #[test]
         fn narrowing_admits_nobody_new(a in accesses(), b in accesses(), uid in 1..4u32, gid in 1..4u32) {
-            prop_assert!(!a.narrow(b).admits(uid, gid) || a.admits(uid, gid) && b.admits(uid, gid));
+            prop_assert!(!a.narrow(b).admits(uid, &[gid]) || a.admits(uid, &[gid]) && b.admits(uid, &[gid]));
             prop_assert_eq!(a.narrow(a), a);
         }
     }

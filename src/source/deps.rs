@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -23,6 +24,8 @@ struct Parts {
     sources: FxHashMap<usize, Arc<Source>>,
     others: FxHashMap<usize, Arc<Deps>>,
     access: Option<Access>,
+    /// When any of them was last modified.
+    modified: Option<SystemTime>,
 }
 
 impl Deps {
@@ -41,13 +44,18 @@ impl Deps {
     pub fn add(&self, source: &Arc<Source>) {
         let mut parts = self.parts.lock();
         parts.sources.insert(Arc::as_ptr(source).addr(), source.clone());
+        parts.modified =
+            parts.modified.max(source.stamp().ok().filter(|stamp| stamp.is(libc::S_IFREG)).map(|stamp| stamp.modified));
         self.fresh_at.store(0, SeqCst);
     }
 
-    /// `other` must not come to include this.
+    /// `other` must not come to include this. Its restrictions and times count as they are now.
     pub fn include(&self, other: &Arc<Self>) {
+        let (access, modified) = (other.access(), other.modified());
+        access.into_iter().for_each(|access| self.restrict(access));
         let mut parts = self.parts.lock();
         parts.others.insert(Arc::as_ptr(other).addr(), other.clone());
+        parts.modified = parts.modified.max(modified);
         self.fresh_at.store(0, SeqCst);
     }
 
@@ -57,16 +65,29 @@ impl Deps {
         parts.access = Some(parts.access.map_or(access, |so_far| so_far.narrow(access)));
     }
 
-    pub fn narrow(&self, access: Access) -> Access {
-        let parts = self.parts.lock();
-        parts
-            .others
-            .values()
-            .fold(parts.access.map_or(access, |own| access.narrow(own)), |all, other| other.narrow(all))
+    pub fn access(&self) -> Option<Access> {
+        self.parts.lock().access
     }
 
+    pub fn modified(&self) -> Option<SystemTime> {
+        self.parts.lock().modified
+    }
+
+    /// Fails if a file has changed, other than by what its SWMR writer appends.
     pub fn check(&self) -> Result<()> {
-        if self.is_stale() { Err(Error::routine(libc::ESTALE)) } else { Ok(()) }
+        if !self.is_stale() {
+            return Ok(());
+        }
+        let parts = self.parts.lock();
+        let (sources, others) =
+            (Vec::from_iter(parts.sources.values().cloned()), Vec::from_iter(parts.others.values().cloned()));
+        drop(parts);
+        let has_expired = |source: &Arc<Source>| source.is_stale() && !(source.is_swmr() && source.verify().is_ok());
+        if sources.iter().any(has_expired) {
+            Err(Error::routine(libc::ESTALE))
+        } else {
+            others.iter().try_for_each(|other| other.check())
+        }
     }
 
     pub fn is_stale(&self) -> bool {

@@ -8,6 +8,7 @@ mod deps;
 mod locks;
 mod search;
 mod stamp;
+mod superblock;
 
 use std::fs::File;
 use std::num::NonZeroUsize;
@@ -29,12 +30,9 @@ pub use stamp::Stamp;
 use crate::cache::fingerprint;
 use crate::error::{At, Error, Result};
 use crate::settings::Settings;
+use superblock::Superblock;
 
 const OPEN_FILES: NonZeroUsize = NonZeroUsize::new(128).unwrap();
-const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
-/// Status flags of the superblock.
-const WRITING: u8 = 1;
-const SWMR_WRITING: u8 = 4;
 
 static CHANGES: AtomicU64 = AtomicU64::new(1);
 
@@ -70,11 +68,17 @@ pub struct Source {
     stamp: Result<Stamp>,
     pub version: u64,
     stale: AtomicBool,
-    /// The status flags, or `None` if it is not HDF5.
-    flags: OnceLock<Option<u8>>,
+    superblock: OnceLock<Option<Superblock>>,
     locked: OnceLock<bool>,
-    /// The latest stamp that a SWMR writer left, and whether that writer was still at work.
-    appended: Mutex<Option<(Stamp, bool)>>,
+    appended: Mutex<Option<Appended>>,
+}
+
+/// The latest state in which a SWMR writer has left a file.
+#[derive(Clone, Copy)]
+struct Appended {
+    stamp: Stamp,
+    is_writing: bool,
+    root_hash: Option<u64>,
 }
 
 impl Sources {
@@ -112,7 +116,7 @@ impl Sources {
             version: fingerprint(stamp.as_ref().ok()) as u64,
             stamp,
             stale: AtomicBool::new(false),
-            flags: OnceLock::new(),
+            superblock: OnceLock::new(),
             locked: OnceLock::new(),
             appended: Mutex::new(None),
         });
@@ -242,9 +246,11 @@ impl Source {
         self.retire();
         let mut appended = self.appended.lock();
         match *appended {
-            Some((accepted, _)) if accepted == now => return Ok(()),
-            Some((accepted, true)) if accepted.size <= now.size => {
-                *appended = self.read_flags(&now)?.map(|flags| (now, flags & SWMR_WRITING != 0));
+            Some(known) if known.stamp == now => return Ok(()),
+            Some(known) if known.is_writing && known.stamp.size <= now.size => {
+                let found = Superblock::find(now.size, |offset, out| self.read_at(offset, out))?;
+                *appended =
+                    found.map(|found| self.appended(now, &found)).filter(|new| new.root_hash == known.root_hash);
             }
             _ => *appended = None,
         }
@@ -257,36 +263,31 @@ impl Source {
         self.verify().and(outcome)
     }
 
+    fn appended(&self, stamp: Stamp, superblock: &Superblock) -> Appended {
+        let root_hash = superblock.root_hash(|offset, out| self.read_at(offset, out));
+        Appended { stamp, is_writing: superblock.has_swmr_writer(), root_hash }
+    }
+
     pub fn is_hdf5(&self) -> Result<bool> {
-        if self.flags.get().is_none() {
+        if self.superblock.get().is_none() {
             let stamp = self.stamp()?;
-            let flags = if stamp.is(libc::S_IFREG) { self.read_flags(stamp)? } else { None };
-            self.flags.get_or_init(|| {
-                *self.appended.lock() = flags.filter(|flags| flags & SWMR_WRITING != 0).map(|_| (*stamp, true));
-                flags
+            let size = if stamp.is(libc::S_IFREG) { stamp.size } else { 0 };
+            let found = Superblock::find(size, |offset, out| self.read_at(offset, out))?;
+            let appended = found.filter(Superblock::has_swmr_writer).map(|found| self.appended(*stamp, &found));
+            self.superblock.get_or_init(|| {
+                *self.appended.lock() = appended;
+                found
             });
         }
-        Ok(self.flags.get() != Some(&None))
+        Ok(self.superblock().is_some())
     }
 
-    /// The superblock is at the start, or after a user block of 512 bytes times a power of two.
-    fn read_flags(&self, stamp: &Stamp) -> Result<Option<u8>> {
-        let mut start = [0; 12];
-        for offset in [0].into_iter().chain((9..63).map(|power| 1 << power)).take_while(|at| at + 12 <= stamp.size) {
-            self.read_at(offset, &mut start)?;
-            if let Some(&[version, _, _, flags]) = start.strip_prefix(SIGNATURE) {
-                return Ok(Some(if version >= 3 { flags } else { 0 }));
-            }
-        }
-        Ok(None)
-    }
-
-    fn has_flag(&self, flag: u8) -> bool {
-        self.flags.get().is_some_and(|flags| flags.unwrap_or(0) & flag != 0)
+    fn superblock(&self) -> Option<&Superblock> {
+        self.superblock.get()?.as_ref()
     }
 
     pub fn is_swmr(&self) -> bool {
-        self.has_flag(SWMR_WRITING)
+        self.superblock().is_some_and(Superblock::has_swmr_writer)
     }
 
     /// Fails unless this is an HDF5 file that no ordinary writer holds.
@@ -296,7 +297,7 @@ impl Source {
             let stamp = self.stamp()?;
             if !self.sources.settings.ignore_writer && !self.is_swmr() {
                 let is_locked = *self.locked.get_or_init(|| self.sources.locks.has_writer(stamp));
-                if is_locked || self.has_flag(WRITING) {
+                if is_locked || self.superblock().is_some_and(Superblock::has_writer) {
                     let why = "a writer has it open or never closed it; wait for that, or use --ignore-writer";
                     return Err(Error::new(libc::EBUSY, why));
                 }

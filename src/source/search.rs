@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Access, Deps, Source, Sources, Stamp};
+use super::{Access, Deps, Source, Sources};
 use crate::error::{At, Error, Result};
 
 /// As many as Linux follows.
@@ -35,7 +35,7 @@ impl Sources {
         Err(refusal.unwrap_or_else(|| Error::routine(libc::ENOENT))).at(name.display())
     }
 
-    fn vet(&self, source: &Source, purpose: Purpose, deps: &Deps) -> Result<()> {
+    fn vet(&'static self, source: &Source, purpose: Purpose, deps: &Deps) -> Result<()> {
         let is_shown = |rest: &Path| !rest.iter().any(|name| name.as_bytes().starts_with(b"."));
         let holds = |folder: &&PathBuf| source.path.strip_prefix(folder).is_ok_and(is_shown);
         let folder = [&self.folder].into_iter().chain(&self.settings.allow_external).find(holds);
@@ -50,7 +50,9 @@ impl Sources {
         deps.restrict(Access::to_read(stamp));
         if let Some(folder) = folder.filter(|_| self.settings.allow_other) {
             for directory in source.path.ancestors().skip(1).take_while(|directory| directory != folder) {
-                deps.restrict(Access::to_search(&Stamp::of_path(directory)?));
+                let directory = self.exactly(directory);
+                deps.add(&directory);
+                deps.restrict(Access::to_search(directory.stamp()?));
             }
         }
         Ok(())

@@ -46,7 +46,7 @@ impl Node {
                 return self.derive(name, base, reading);
             }
         }
-        let mut refusal = Error::routine(libc::ENOENT);
+        let mut refusal = self.absence(name);
         for reading in readings.iter().filter(|reading| reading.format.is_some()) {
             match self.table(reading.base) {
                 Ok(Some(table)) => return self.derive(name, table, reading),
@@ -58,12 +58,32 @@ impl Node {
         Err(refusal)
     }
 
+    /// Explains the grammar if the name starts with that of a dataset.
+    fn absence(self: &Arc<Self>, name: &[u8]) -> Error {
+        let is_dataset = |end: &usize| {
+            self.stored_child(&name[..*end], true).is_ok_and(|child| child.is_some_and(|child| child.view().is_some()))
+        };
+        let Some(end) = (1..name.len()).filter(|&end| b".@[(".contains(&name[end])).rfind(is_dataset) else {
+            return Error::routine(libc::ENOENT);
+        };
+        let suffixes = Vec::from_iter(Format::value_variants().iter().map(|format| format.suffix())).join(" ");
+        Error::bad_name(format_args!(
+            "after '{}' may come a selection such as @0:3, and then one of {suffixes}",
+            lossy(&name[..end])
+        ))
+    }
+
     /// A sibling of `base`, which is a child of this directory, that shows it in a format.
     pub(super) fn formatted(self: &Arc<Self>, name: &[u8], base: Arc<Self>, format: Format) -> Result<Arc<Self>> {
         match (base.view(), &base.kind) {
             _ if format == Format::Info && base.subject().is_some() => {}
-            (Some((view, _)), _) => format.check(view)?,
+            (Some((view, _)), _) => format.check(view).and(view.packed_size()).map(drop)?,
             (_, Kind::Unreadable(error)) => return Err(error.clone()),
+            (_, Kind::Group(_)) => {
+                return Err(Error::bad_name(
+                    "a group has only .info; for a table, name its datasets, as in GROUP/a,b.csv",
+                ));
+            }
             _ => return Err(Error::routine(libc::ENOENT)),
         }
         Ok(Arc::new(Self::new(

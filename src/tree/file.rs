@@ -18,6 +18,9 @@ pub enum FileType {
     Symlink,
 }
 
+/// An `.info` up to this size stays with its node, and a larger one in the cache.
+const KEPT_BYTES: u64 = 64 << 10;
+
 type Make = Box<dyn Fn(Cancel) -> Result<Vec<u8>> + Send + Sync>;
 
 pub struct Attributes {
@@ -46,9 +49,31 @@ impl Node {
     /// Roughly what it holds, if it is one of the endless names that no listing bounds.
     pub fn derived_weight(&self) -> Option<usize> {
         match &self.kind {
-            Kind::Formatted(base, _) => Some(2048 + base.derived_weight().unwrap_or(0)),
+            Kind::Formatted(base, format) => {
+                // The type is held several times over: in values, plans and a header.
+                let types = base.view().map_or(0, |(view, _)| 4 * view.element().memory() + view.memory());
+                let size = self.known_size().and_then(Result::ok).unwrap_or(0);
+                let index = if *format == Format::Info { size.min(KEPT_BYTES) } else { (size >> 10).min(2 << 20) };
+                Some(2048 + types + index as usize)
+            }
             _ => self.view().filter(|_| self.name.contains(&b'@')).map(|(view, _)| 1024 + view.memory()),
         }
+    }
+
+    /// For an `.info` that learns of a failure only once the data has been sized, whether it has.
+    pub fn reports_failure(&self) -> Option<bool> {
+        let Kind::Formatted(base, Format::Info) = &self.kind else { return None };
+        base.view().filter(|(view, _)| view.is_sized_by_reading()).map(|(view, _)| view.failure().is_some())
+    }
+
+    /// Whether its size could tell something to a user who may search its directory but not read it.
+    pub fn has_private_size(&self) -> bool {
+        self.tree.runtime.settings.allow_other
+            && (self.derived_weight().is_some() || matches!(self.kind, Kind::Outline))
+            && self
+                .parent
+                .as_ref()
+                .is_some_and(|parent| parent.access() != self.access() || matches!(parent.kind, Kind::Folder(_)))
     }
 
     /// The view, if this file is its packed elements.
@@ -99,7 +124,7 @@ impl Node {
         match (&self.kind, self.source.stamp()) {
             (Kind::Stats | Kind::OwnFolder, _) => owner(0o444),
             (Kind::Log, _) | (_, Err(_)) => owner(0o400),
-            (_, Ok(stamp)) => self.deps().narrow(Access::to_read(stamp)),
+            (_, Ok(stamp)) => self.deps().access().into_iter().fold(Access::to_read(stamp), Access::narrow),
         }
     }
 
@@ -116,7 +141,9 @@ impl Node {
         };
         let (modified, changed) =
             stamp.map_or((SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH), |stamp| (stamp.modified, stamp.changed));
-        Some(Attributes { size: size.unwrap_or(0), mode, uid, gid, modified, changed })
+        // So that `make` and `rsync` see a change of a linked file.
+        let modified = self.deps().modified().filter(|_| !matches!(self.kind, Kind::Folder(_))).unwrap_or(modified);
+        Some(Attributes { size: size.unwrap_or(0), mode, uid, gid, modified, changed: changed.max(modified) })
     }
 
     fn render(&self, cancel: Cancel) -> Result<Arc<dyn Content>> {
@@ -145,6 +172,9 @@ impl Node {
         };
         let deps = self.deps().clone();
         let bytes = make(cancel)?;
+        if bytes.size() <= KEPT_BYTES && !matches!(self.kind, Kind::Outline) {
+            return Ok(Arc::new(bytes));
+        }
         // Made again after a change, it would describe the new version.
         let remake = move || make(&AtomicBool::new(false)).and_then(|bytes| deps.check().map(|()| bytes));
         Ok(Generated::whole(self.tree.runtime, bytes, remake))
@@ -157,9 +187,7 @@ impl Node {
             (Kind::Log, ..) => return Ok(Arc::new(journal::latest())),
             (Kind::Plain, ..) => Ok(self.source.clone()),
             (Kind::Unreadable(error), ..) => Err(error.clone()),
-            (_, Some(view), _) => view
-                .open(if view.may_use_other_files() { self.own_deps() } else { self.deps() })
-                .map(|values| values as _),
+            (_, Some(view), _) => view.open(&Deps::default()).map(|values| values as _),
             (.., Some(content)) => (**content).clone(),
             _ => Err(Error::routine(libc::EISDIR)),
         };

@@ -108,6 +108,19 @@ impl Node {
             },
         };
         // It depends on its own file alone, so that a new neighbour does not make it stale.
-        Ok(Some(Arc::new(Self::new(self.tree, Some(self), name, kind, &source, Deps::on(&source)))))
+        let child = Self::new(self.tree, Some(self), name, kind, &source, Deps::on(&source));
+        if stored != name {
+            self.watch_for_stored(&child);
+        }
+        Ok(Some(Arc::new(child)))
+    }
+
+    /// A file that appears in a folder takes its name over from a padded or derived one.
+    pub(super) fn watch_for_stored(&self, child: &Self) {
+        if matches!(self.kind, Kind::Folder(_)) {
+            child
+                .own_deps()
+                .add(&self.tree.runtime.sources.exactly(&self.source.path.join(OsStr::from_bytes(&child.name))));
+        }
     }
 }

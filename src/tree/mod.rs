@@ -209,7 +209,7 @@ impl Node {
         match stored {
             Ok(Some(child)) => Ok(child),
             Err(error) if name != Format::Info.suffix().as_bytes() || error.is_transient() => Err(error),
-            _ => self.derived_child(name),
+            _ => self.derived_child(name).inspect(|child| self.watch_for_stored(child)),
         }
     }
 

@@ -36,7 +36,8 @@ pub fn render(directory: &Arc<Node>, deps: &Deps, cancel: Cancel) -> Result<Vec<
             directory.stored_at(entries, *position)?.filter(|node| !matches!(node.kind, Kind::Plain))
         {
             let path = [prefix, &node.name[..]].concat();
-            if matches!(node.kind, Kind::Folder(_) | Kind::Group(_)) {
+            // Members are listed only from inside their compound.
+            if node.is_directory() && node.view().is_some() == directory.view().is_some() {
                 match node.entries() {
                     Ok(entries) => open.push((node.clone(), entries, 0, [&path, &b"/"[..]].concat())),
                     Err(error) if error.is_transient() => return Err(error),

@@ -1,11 +1,12 @@
 //! What a dataset is, and where its bytes lie.
 
+use std::ffi::c_int;
 use std::sync::Arc;
 
 use hdf5_metno_sys::h5::HADDR_UNDEF;
 use hdf5_metno_sys::h5d::{H5D_fill_time_t::*, H5D_fill_value_t::*, H5D_layout_t::*, H5D_space_status_t::*, *};
 use hdf5_metno_sys::h5f::H5Fget_create_plist;
-use hdf5_metno_sys::h5i::{H5I_type_t::*, H5Iget_type};
+use hdf5_metno_sys::h5i::{H5I_type_t::*, H5Iget_type, hid_t};
 use hdf5_metno_sys::h5p::*;
 use hdf5_metno_sys::h5t::H5Tencode;
 
@@ -16,7 +17,6 @@ use super::{driver, space, types};
 use crate::codec::Filter;
 use crate::error::{Error, Result};
 use crate::h5::protocol::{Dataset, Description, Layout, Location, Mapping, Segment, Storage};
-use crate::select::coordinates;
 
 pub fn describe(object: &Id) -> Result<Description> {
     match query!(H5Iget_type(object.0)) {
@@ -24,12 +24,21 @@ pub fn describe(object: &Id) -> Result<Description> {
         H5I_DATATYPE => Ok(Description::Datatype(Arc::new(types::describe(object)?))),
         _ => {
             let dtype = types::describe(&Id(call!(H5Dget_type(object.0))?))?;
-            let (shape, is_unlimited) = space::extent(&Id(call!(H5Dget_space(object.0))?))?;
-            let is_unlimited_virtual = is_unlimited && query!(H5Pget_layout(properties(object)?.0)) == H5D_VIRTUAL;
-            let offset = if dtype.is_variable() { None } else { offset(object)? };
-            Ok(Description::Dataset(Arc::new(Dataset { shape, dtype, is_unlimited_virtual, offset })))
+            let (shape, offset) = (space::shape(&Id(call!(H5Dget_space(object.0))?))?, offset(object)?);
+            // Copying the properties takes longer than all the rest, so the usual layouts go without.
+            let is_usual = offset.is_some() || call!(H5Dget_chunk_index_type(object.0, &mut 0)).is_ok();
+            let list = (!is_usual).then(|| properties(object)).transpose()?;
+            let uses_other_files = list.is_some_and(|list| {
+                query!(H5Pget_layout(list.0)) == H5D_VIRTUAL || query!(H5Pget_external_count(list.0)) > 0
+            });
+            let offset = offset.filter(|_| !dtype.is_variable());
+            Ok(Description::Dataset(Arc::new(Dataset { shape, dtype, uses_other_files, offset })))
         }
     }
+}
+
+unsafe extern "C" {
+    fn H5Dget_chunk_index_type(dataset: hid_t, index: *mut c_int) -> c_int;
 }
 
 fn properties(dataset: &Id) -> Result<Id> {
@@ -48,8 +57,8 @@ fn offset(dataset: &Id) -> Result<Option<u64>> {
     Ok((offset != HADDR_UNDEF).then_some(offset))
 }
 
-pub fn storage(reading: &mut Reading, dataset: &Id) -> Result<Storage> {
-    let (list, type_id) = (properties(dataset)?, Id(call!(H5Dget_type(dataset.0))?));
+pub fn storage(reading: &mut Reading, dataset: &Id, as_type: Option<&[u8]>) -> Result<Storage> {
+    let (list, type_id) = (properties(dataset)?, types::to_read(dataset, as_type)?);
     let segments = call!(H5Pget_external_count(list.0))? as u32;
     let layout = match query!(H5Pget_layout(list.0)) {
         H5D_COMPACT => Layout::Compact,
@@ -118,8 +127,9 @@ fn filter(list: &Id, number: u32) -> Result<Filter> {
 }
 
 /// `None` for a chunk that was never written.
-pub fn locate(dataset: &Id, chunk: &[u64], grid: &[u64], number: u64) -> Result<Option<Location>> {
-    let mut start: Vec<u64> = coordinates(grid, number).iter().zip(chunk).map(|(at, len)| at * len).collect();
+pub fn locate(dataset: &Id, start: &[u64]) -> Result<Option<Location>> {
+    // Long enough for any rank.
+    let mut start = start.to_vec();
     start.resize(33, 0);
     let (mut skipped_filters, mut size) = (0, usize::MAX);
     driver::PROBED_OFFSET.take();

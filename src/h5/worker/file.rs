@@ -19,6 +19,8 @@ use crate::h5::protocol::{Address, FileId, ROOT, SMALL_GROUP, Target};
 const METADATA_CACHE: usize = 512 << 10;
 /// But listing a group whose names do not fit the cache takes quadratic time.
 const METADATA_CACHE_FOR_LISTING: usize = 128 << 20;
+/// libhdf5 doubles its sleep after each bad checksum, so its own 100 never end. These take a quarter of a second.
+const SWMR_ATTEMPTS: u32 = 28;
 const CHUNK_CACHE: usize = 8 << 20;
 
 pub struct File {
@@ -98,6 +100,7 @@ impl File {
             return Err(Error::new(libc::ESTALE, "the file was replaced"));
         }
         let name = CString::new(format!("/h5mount/{:x}", file.version)).map_err(Error::damaged)?;
+        call!(H5Pset_metadata_read_attempts(access.0, if file.is_swmr { SWMR_ATTEMPTS } else { 1 }))?;
         driver::NEXT_FILE.set(Some(opened));
         let id = call!(H5Fopen(name.as_ptr(), if file.is_swmr { H5F_ACC_SWMR_READ } else { H5F_ACC_RDONLY }, access.0));
         driver::NEXT_FILE.take();

@@ -106,15 +106,17 @@ impl Worker {
         let reply = match &request.query {
             Query::Describe => self.each(request, |_, object| dataset::describe(object)),
             Query::List(effort) => self.each(request, |reading, group| list(reading.file, group, *effort)),
-            Query::Storage => self.each(request, dataset::storage),
+            Query::Storage(as_type) => {
+                self.each(request, |reading, object| dataset::storage(reading, object, as_type.as_deref()))
+            }
             Query::Details => self.each(request, |_, object| details(object)),
             Query::Attribute(name) => self.each(request, |reading, object| {
                 let attribute;
                 (attribute, elements) = reading.attribute(object, name)?;
                 Ok(attribute)
             }),
-            Query::Locate { chunk, grid, first, count } => self.each(request, |_, object| {
-                Ok(Vec::from_iter((*first..first + count).map(|number| dataset::locate(object, chunk, grid, number))))
+            Query::Locate(starts) => self.each(request, |_, object| {
+                Ok(Vec::from_iter(starts.iter().map(|start| dataset::locate(object, start))))
             }),
             Query::Read(slabs) => {
                 self.each(request, |reading, object| reading.slabs(object, slabs).map(|read| elements = read))
@@ -138,7 +140,7 @@ impl Worker {
         };
         let others = OtherFiles { open: &mut self.files, known: &request.references, needed: None };
         let mut reading = Reading { file: &file, others };
-        let is_data = matches!(request.query, Query::Locate { .. } | Query::Read(_));
+        let is_data = matches!(request.query, Query::Locate(_) | Query::Read(_));
         let answer = |&address: &Address| {
             let key = (request.file.version, address);
             let object = match &self.recent {

@@ -13,13 +13,11 @@ fn rank(space: &Id) -> Result<usize> {
     Ok(call!(H5Sget_simple_extent_ndims(space.0))? as usize)
 }
 
-/// The shape, or `None` for a null dataspace, and whether any axis is unlimited.
-pub fn extent(space: &Id) -> Result<(Option<Vec<u64>>, bool)> {
+/// `None` for a null dataspace.
+pub fn shape(space: &Id) -> Result<Option<Vec<u64>>> {
     let mut shape = vec![0; rank(space)?];
-    let mut most = shape.clone();
-    call!(H5Sget_simple_extent_dims(space.0, shape.as_mut_ptr(), most.as_mut_ptr()))?;
-    let is_null = query!(H5Sget_simple_extent_type(space.0)) == H5S_NULL;
-    Ok(((!is_null).then_some(shape), most.contains(&H5S_UNLIMITED)))
+    call!(H5Sget_simple_extent_dims(space.0, shape.as_mut_ptr(), null_mut()))?;
+    Ok((query!(H5Sget_simple_extent_type(space.0)) != H5S_NULL).then_some(shape))
 }
 
 pub fn create(shape: &[u64]) -> Result<Id> {

@@ -2,6 +2,9 @@
 
 use hdf5_metno_sys::h5t::{H5T_class_t::*, H5T_norm_t::*, H5T_order_t::*, H5T_sign_t::*, H5T_str_t::*, *};
 
+use hdf5_metno_sys::h5d::H5Dget_type;
+use hdf5_metno_sys::h5i::hid_t;
+
 use super::handle::{Id, call, query, take_string};
 use crate::dtype::float::FloatLayout;
 use crate::dtype::{
@@ -9,6 +12,18 @@ use crate::dtype::{
 };
 use crate::error::{Error, Result, checked_size};
 use crate::limits::{CHUNK_BYTES, TYPE_NESTING};
+
+unsafe extern "C" {
+    fn H5Tdecode2(encoded: *const u8, size: usize) -> hid_t;
+}
+
+/// The encoded type if there is one, or else the dataset's own.
+pub fn to_read(dataset: &Id, encoded: Option<&[u8]>) -> Result<Id> {
+    match encoded {
+        Some(encoded) => call!(H5Tdecode2(encoded.as_ptr(), encoded.len())).map(Id),
+        None => call!(H5Dget_type(dataset.0)).map(Id),
+    }
+}
 
 pub fn describe(type_id: &Id) -> Result<Dtype> {
     nested(type_id, 0)
@@ -124,7 +139,7 @@ fn float(id: &Id, size: usize) -> Result<Kind> {
         implied_one: query!(H5Tget_norm(id.0)) == H5T_NORM_IMPLIED,
         has_infinity: order != ByteOrder::Vax,
     };
-    // NumPy's `long double` is the x87's, which holds fewer digits than a quad.
+
     let format = FloatFormat::holding(&layout, size).ok_or_else(unusual)?;
     let is_usual = layout == format.layout() && size == format.width() && format != FloatFormat::Extended;
     let encoding = match order {

@@ -54,16 +54,9 @@ unsafe extern "C" fn allocate(size: usize, arena: *mut c_void) -> *mut c_void {
 
 unsafe extern "C" fn keep(_: *mut c_void, _: *mut c_void) {}
 
-unsafe extern "C" {
-    fn H5Tdecode2(encoded: *const c_void, size: usize) -> hid_t;
-}
-
 impl Reading<'_> {
     pub fn slabs(&mut self, dataset: &Id, request: &Slabs) -> Result<Elements> {
-        let type_id = Id(match &request.as_type {
-            Some(encoded) => call!(H5Tdecode2(encoded.as_ptr().cast(), encoded.len())),
-            None => call!(H5Dget_type(dataset.0)),
-        }?);
+        let type_id = types::to_read(dataset, request.as_type.as_deref())?;
         let dtype = types::describe(&type_id)?;
         let shapes: Vec<&Vec<u64>> =
             request.slabs.iter().map(|slab| request.padded.as_ref().unwrap_or(&slab.1)).collect();
@@ -118,7 +111,7 @@ impl Reading<'_> {
         let name = CString::new(name).map_err(Error::damaged)?;
         let attribute = Id(call!(H5Aopen(object.0, name.as_ptr(), H5P_DEFAULT))?);
         let type_id = Id(call!(H5Aget_type(attribute.0))?);
-        let shape = space::extent(&Id(call!(H5Aget_space(attribute.0))?))?.0;
+        let shape = space::shape(&Id(call!(H5Aget_space(attribute.0))?))?;
         let count = shape.as_ref().map_or(Ok(0), |shape| checked_size(shape.iter().copied()))?;
         let too_large = || Error::too_large(format_args!("over the limit of {ATTRIBUTE_BYTES} bytes for an attribute"));
         if count.saturating_mul(query!(H5Tget_size(type_id.0)) as u64) > ATTRIBUTE_BYTES as u64 {
