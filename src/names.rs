@@ -194,9 +194,17 @@ impl Names {
             .unwrap_or(&self.stored[position])
     }
 
+    /// How many stored names come before this one in the order of their bytes.
+    pub fn rank(&self, name: &[u8]) -> usize {
+        self.sorted.partition_point(|&position| self.stored(position as usize) < name)
+    }
+
+    pub fn position_of_rank(&self, rank: usize) -> Option<usize> {
+        self.sorted.get(rank).map(|&position| position as usize)
+    }
+
     pub fn find_stored(&self, name: &[u8]) -> Option<usize> {
-        let rank = self.sorted.partition_point(|&position| self.stored(position as usize) < name);
-        self.sorted.get(rank).map(|&position| position as usize).filter(|&position| self.stored(position) == name)
+        self.position_of_rank(self.rank(name)).filter(|&position| self.stored(position) == name)
     }
 
     /// Takes the name as stored, as shown, or with any padding.

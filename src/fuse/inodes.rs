@@ -16,7 +16,7 @@ use crate::tree::{Node, Tree};
 pub const ROOT: u64 = 1;
 const HASHED: u64 = 1 << 62;
 /// The kernel forgets only under memory pressure, so beyond this it is asked to drop derived names.
-const DERIVED_BYTES: usize = 32 << 20;
+const DERIVED_BYTES: usize = 16 << 20;
 /// A reply that was under way may undo the first notice.
 const NOTICES: u8 = 2;
 

@@ -140,6 +140,7 @@ impl Filesystem {
         }
         retry_if_stale(|| {
             let (number, node) = self.inodes.identify(parent, self.inodes.get(parent)?.lookup(name)?);
+            node.expect_in_next_files();
             let attributes = node.measure(cancel)?;
             if node.has_private_size() && !self.may_read(caller, &node) {
                 return Err(Error::routine(libc::EACCES));

@@ -191,7 +191,7 @@ impl Node {
             (.., Some(content)) => (**content).clone(),
             _ => Err(Error::routine(libc::EISDIR)),
         };
-        self.expect_in_next_files();
+
         // The kernel may hold pages of this inode, so it must not be opened once a newer one is due.
         self.source.refresh();
         self.deps().check().and(content)
