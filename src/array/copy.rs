@@ -105,11 +105,14 @@ mod tests {
             let axes: Vec<Axis> = lists.iter().cloned().map(Axis::list).collect();
             let lens: Vec<u64> = axes.iter().map(Axis::len).collect();
             let source: Vec<u8> = (0..3u8.pow(axes.len() as u32)).collect();
-            let element = |n| coordinates(&lens, n).iter().zip(&lists).fold(0, |at, (&i, list)| 3 * at + list[i as usize] as u8);
+            let element = |n| {
+                coordinates(&lens, n).iter().zip(&lists).fold(0, |at, (&i, list)| 3 * at + list[i as usize] as u8)
+            };
             let want: Vec<u8> = (0..lens.iter().product()).map(element).collect();
             let runs: Vec<Runs> = axes.iter().map(|axis| by_chunk(axis, 0..axis.len(), 3, |i| i).remove(0).1).collect();
             let mut got = vec![u8::MAX; want.len()];
-            copy(runs.iter().zip(&lens).map(|(runs, &target_len)| Level { runs, source_len: 3, target_len }), &source, &mut got);
+            let levels = runs.iter().zip(&lens).map(|(runs, &target_len)| Level { runs, source_len: 3, target_len });
+            copy(levels, &source, &mut got);
             prop_assert_eq!(got, want);
         }
     }

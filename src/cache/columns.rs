@@ -115,7 +115,8 @@ mod tests {
             let chunk: Vec<u8> = (0..size * count).map(|i| (i * i % 1009 / 7) as u8).collect();
             let columns = Columns { identity: 1, element_size: size, chunk_size: chunk.len() };
             let wanted = [a.index(size)..size.min(a.index(size) + 8), 0..1];
-            let pick = |chunk: &[u8]| Vec::from_iter(chunk.chunks(size).map(|element| element[wanted[0].clone()].to_vec()));
+            let pick =
+                |chunk: &[u8]| Vec::from_iter(chunk.chunks(size).map(|element| element[wanted[0].clone()].to_vec()));
             let restore = |columns: Columns, squeezed: &[u8]| {
                 let mut out = vec![0; chunk.len()];
                 columns.restore_from(squeezed, &wanted, &mut out).map(|()| pick(&out))

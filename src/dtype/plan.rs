@@ -234,7 +234,9 @@ mod tests {
         #![proptest_config(crate::seeded_cases(500))]
 
         #[test]
-        fn a_plan_equals_a_plain_walk(dtype in stored_types(), turns: [usize; 2], depth in 0..3usize, n in 0..200usize) {
+        fn a_plan_equals_a_plain_walk(
+            dtype in stored_types(), turns: [usize; 2], depth in 0..3usize, n in 0..200usize,
+        ) {
             let mut pick = Pick::default();
             for turn in &turns[..depth] {
                 let number = pick.follow(&dtype).1.members().map(|members| turn % members.len());

@@ -106,7 +106,8 @@ mod tests {
             prop_assume!(value.is_finite());
             let mut fast = Vec::new();
             write_float(FloatFormat::Double, &value.to_le_bytes(), &mut fast);
-            let texts = [String::from_utf8(fast).unwrap(), any_float(&FloatFormat::Double.layout(), value.to_bits().into())];
+            let general = any_float(&FloatFormat::Double.layout(), value.to_bits().into());
+            let texts = [String::from_utf8(fast).unwrap(), general];
             prop_assert_eq!(texts[0].len(), texts[1].len(), "{:?}", texts);
             prop_assert_eq!(texts.map(|text| text.parse::<f64>().unwrap().to_bits()), [value.to_bits(); 2]);
         }

@@ -212,18 +212,22 @@ mod tests {
         fn a_region_equals_its_list_of_offsets(
             axes in prop::collection::vec((0..2u64, 0..2u64, 1..3u64, 1..3u64, 0..2u64), 0..4), a: u64, b: u64,
         ) {
-            let patterns: Vec<Pattern> =
-                axes.iter().map(|&(start, gap, count, block, _)| Pattern { start, stride: block + gap, count, block }).collect();
-            let shape: Vec<u64> =
-                patterns.iter().zip(&axes).map(|(p, axis)| p.start + (p.count - 1) * p.stride + p.block + axis.4).collect();
+            let patterns: Vec<Pattern> = axes
+                .iter()
+                .map(|&(start, gap, count, block, _)| Pattern { start, stride: block + gap, count, block })
+                .collect();
+            let end = |p: &Pattern| p.start + (p.count - 1) * p.stride + p.block;
+            let shape: Vec<u64> = patterns.iter().zip(&axes).map(|(p, axis)| end(p) + axis.4).collect();
             let holds = |(&i, p): (&u64, &Pattern)| {
                 i >= p.start && (i - p.start) / p.stride < p.count && (i - p.start) % p.stride < p.block
             };
             let total = shape.iter().product::<u64>() + 1;
             let range = (a % total).min(b % total)..(a % total).max(b % total);
-            let want: Vec<u64> = range.clone().filter(|&n| coordinates(&shape, n).iter().zip(&patterns).all(holds)).collect();
+            let want: Vec<u64> =
+                range.clone().filter(|&n| coordinates(&shape, n).iter().zip(&patterns).all(holds)).collect();
             let region = Region::new(&Hyperslab::Regular(patterns.clone()), &shape, 0).unwrap();
-            let got: Vec<u64> = region.runs(region.ordinals(range)).flat_map(|(offset, len)| offset..offset + len).collect();
+            let got: Vec<u64> =
+                region.runs(region.ordinals(range)).flat_map(|(offset, len)| offset..offset + len).collect();
             prop_assert_eq!(got, want);
         }
     }

@@ -161,7 +161,8 @@ mod tests {
             prop_assert!(readings.is_sorted_by(|a, b| a.base.len() >= b.base.len()));
             for Reading { base, selection, format } in readings {
                 let selection = selection.map_or(Vec::new(), |text| [b"@", text].concat());
-                prop_assert_eq!([base, &selection, format.map_or("", Format::suffix).as_bytes()].concat(), name.as_bytes());
+                let suffix = format.map_or("", Format::suffix);
+                prop_assert_eq!([base, &selection, suffix.as_bytes()].concat(), name.as_bytes());
             }
         }
     }

@@ -55,7 +55,8 @@ int main(int argc, char **argv) {
     }
     source_size = lseek(source, 0, SEEK_END);
 
-    struct fuse_lowlevel_ops operations = {.init = on_init, .lookup = on_lookup, .getattr = on_getattr, .read = on_read};
+    struct fuse_lowlevel_ops operations = {
+        .init = on_init, .lookup = on_lookup, .getattr = on_getattr, .read = on_read};
     char *options[] = {argv[0], "-oro,max_read=1048576"};
     struct fuse_args arguments = FUSE_ARGS_INIT(2, options);
     struct fuse_session *session = fuse_session_new(&arguments, &operations, sizeof operations, NULL);

@@ -146,7 +146,7 @@ impl Reading<'_> {
                         heap::push(heap, unsafe { bytes(value.as_ptr().cast::<*const c_char>().read_unaligned()) })
                     }
                     Class::Sequence(item) => {
-                        // SAFETY: libhdf5 has left a sequence there, whose pointer leads to `len` items unless it is null.
+                        // SAFETY: libhdf5 left a sequence there, whose pointer is null or leads to `len` items.
                         let mut items = unsafe {
                             let hvl_t { len, p } = value.as_ptr().cast::<hvl_t>().read_unaligned();
                             if p.is_null() { &[] } else { std::slice::from_raw_parts(p.cast::<u8>(), len * item.size) }
