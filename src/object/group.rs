@@ -116,23 +116,30 @@ impl Object {
         }
     }
 
-    /// Whatever fails here is asked for again when it is needed.
     fn list_batch(&self, listing: &Listing, number: usize) {
-        let runtime = self.runtime();
-        let _ = runtime.metadata.load(self.key("listings").nth(number as u64), Lane::Wanted, || {
+        let _ = self.runtime().metadata.load(self.key("listings").nth(number as u64), Lane::Wanted, || {
             let is_group = |&position: &usize| matches!(self.describe_hard(listing, position), Ok(Description::Group));
             let positions = (number * BATCH..).take(listing.batch(number).len());
             let groups = positions.filter(is_group).filter_map(|position| hard(&listing.targets[position]));
-            let addresses: Vec<Address> = groups.collect();
-            let results = self.file.ask(&addresses, Query::List(Effort::Guess), &Deps::default());
-            for (&address, links) in addresses.iter().zip(results.map(|(results, _)| results).unwrap_or_default()) {
-                if let Ok(links) = links {
-                    let listing = Arc::new(Listing::new(links, runtime.settings.pad_numbers));
-                    runtime.metadata.insert(self.at(address).key("listing"), Lane::Wanted, &listing);
-                }
-            }
+            self.list_if_small(&Vec::from_iter(groups));
             Ok(Vec::<u8>::new())
         });
+    }
+
+    /// Lists groups of this file ahead of need. Whatever fails here is asked for again when it is needed.
+    pub fn list_if_small(&self, groups: &[Address]) {
+        let (runtime, key) = (self.runtime(), |address| self.at(address).key("listing"));
+        let groups = Vec::from_iter(groups.iter().copied().filter(|&address| !runtime.metadata.expects(key(address))));
+        if groups.is_empty() {
+            return;
+        }
+        let results = self.file.ask(&groups, Query::List(Effort::Guess), &Deps::default());
+        for (&address, links) in groups.iter().zip(results.map(|(results, _)| results).unwrap_or_default()) {
+            if let Ok(links) = links {
+                let listing = Arc::new(Listing::new(links, runtime.settings.pad_numbers));
+                runtime.metadata.insert(key(address), Lane::Wanted, &listing);
+            }
+        }
     }
 
     fn describe_hard(&self, listing: &Listing, position: usize) -> Result<Description> {

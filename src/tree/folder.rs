@@ -1,7 +1,6 @@
 //! A folder, mirrored. Its symlinks are never followed.
 
 use std::ffi::OsStr;
-use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::{Arc, OnceLock};
@@ -9,72 +8,20 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::group::Group;
+use super::trail::Trail;
 use super::{Kind, Node};
 use crate::error::{Error, Result};
-use crate::limits::LINK_CHAIN;
 use crate::names::{Names, sort_naturally};
 use crate::object::Object;
 use crate::source::{Deps, Stamp};
 
-/// Files prepared ahead of a loop over a folder, and how many of them in one task.
-const AHEAD: usize = 48;
-const TASK: usize = 8;
-
 #[derive(Default)]
 pub struct Folder {
-    names: OnceLock<Arc<Names>>,
-    trail: Mutex<Trail>,
-}
-
-/// Places count in the listing's order and in that of bytes, which is how globs and `sorted` go.
-#[derive(Default)]
-struct Trail {
-    last: [usize; 2],
-    /// The first place that is not prepared.
-    prepared: [usize; 2],
-}
-
-impl Trail {
-    /// For a file at these places: the order that the loop follows, and the places to prepare in it.
-    fn advance(&mut self, places: [usize; 2]) -> Option<(usize, Range<usize>)> {
-        let last = std::mem::replace(&mut self.last, places);
-        let order = (0..2).find(|&order| places[order] == last[order] + 1)?;
-        let is_on_course = (places[order] + 1..=places[order] + AHEAD).contains(&self.prepared[order]);
-        let start = if is_on_course { self.prepared[order] } else { places[order] + 1 };
-        self.prepared[order] = start + (places[order] + AHEAD - start) / TASK * TASK;
-        Some((order, start..self.prepared[order]))
-    }
+    pub names: OnceLock<Arc<Names>>,
+    pub trail: Mutex<Trail>,
 }
 
 impl Node {
-    /// Whoever looks up this file inside one HDF5 file of a folder after another will want it in the next ones too.
-    pub fn expect_in_next_files(&self) -> Option<()> {
-        let depth = self.ancestors().skip(1).position(|node| matches!(node.kind, Kind::Folder(_)));
-        let depth = depth.filter(|&depth| depth > 0 && !self.is_directory())?;
-        let file = self.ancestors().nth(depth)?;
-        let parent = file.parent.as_ref()?;
-        let Kind::Folder(folder) = &parent.kind else { return None };
-        let names = folder.names.get()?;
-        let position = names.find(&file.name)?;
-        let (order, places) = folder.trail.lock().advance([position, names.rank(names.stored(position))])?;
-        let at = |place| {
-            if order == 0 { Some(place).filter(|&place| place < names.len()) } else { names.position_of_rank(place) }
-        };
-        for positions in Vec::from_iter(places.filter_map(at)).chunks(TASK) {
-            let mut path = Vec::from_iter(self.ancestors().take(depth).map(|node| &node.name[..]));
-            path.reverse();
-            let (parent, names, path, positions) =
-                (parent.clone(), names.clone(), path.join(&b'/'), positions.to_vec());
-            self.tree.runtime.pool.offer(move || {
-                for file in positions.iter().flat_map(|&position| parent.folder_child(names.shown(position))).flatten()
-                {
-                    let _ = file.walk(&path, &mut { LINK_CHAIN });
-                }
-            });
-        }
-        Some(())
-    }
-
     pub(super) fn folder_names(&self) -> Result<Arc<Names>> {
         let Kind::Folder(folder) = &self.kind else { return Err(Error::routine(libc::ENOTDIR)) };
         let known = &folder.names;

@@ -10,6 +10,7 @@ mod group;
 mod listing;
 mod outline;
 mod selection_files;
+mod trail;
 
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;

@@ -11,6 +11,7 @@ use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 
 use hdf5_metno_sys::h5::{haddr_t, herr_t};
+use hdf5_metno_sys::h5f::H5F_ACC_SWMR_READ;
 use hdf5_metno_sys::h5fd::H5FDregister;
 use hdf5_metno_sys::h5i::hid_t;
 
@@ -58,6 +59,16 @@ struct Open {
     public: [u64; 16],
     file: File,
     end_of_allocation: haddr_t,
+    /// The size and the first bytes of a file that does not change. Opening one asks for them dozens of times.
+    fixed: Option<(u64, Vec<u8>)>,
+}
+
+const HEAD_BYTES: u64 = 8 << 10;
+
+fn size_and_head(file: &File) -> Option<(u64, Vec<u8>)> {
+    let size = file.metadata().ok()?.len();
+    let mut head = vec![0; size.min(HEAD_BYTES) as usize];
+    file.read_exact_at(&mut head, 0).ok().map(|()| (size, head))
 }
 
 pub fn register() -> Result<hid_t> {
@@ -85,8 +96,10 @@ pub fn register() -> Result<hid_t> {
     call!(H5FDregister((&raw const class).cast()))
 }
 
-extern "C" fn open(_: *const c_char, _: c_uint, _: hid_t, _: haddr_t) -> Option<Box<Open>> {
-    NEXT_FILE.take().map(|file| Box::new(Open { public: [0; 16], file, end_of_allocation: 0 }))
+extern "C" fn open(_: *const c_char, flags: c_uint, _: hid_t, _: haddr_t) -> Option<Box<Open>> {
+    let file = NEXT_FILE.take()?;
+    let fixed = if flags & H5F_ACC_SWMR_READ == 0 { size_and_head(&file) } else { None };
+    Some(Box::new(Open { public: [0; 16], file, end_of_allocation: 0, fixed }))
 }
 
 extern "C" fn close(_: Box<Open>) -> herr_t {
@@ -111,7 +124,7 @@ extern "C" fn set_eoa(open: &mut Open, _: c_int, address: haddr_t) -> herr_t {
 }
 
 extern "C" fn get_eof(open: &Open, _: c_int) -> haddr_t {
-    open.file.metadata().map_or(0, |metadata| metadata.len())
+    open.fixed.as_ref().map_or_else(|| open.file.metadata().map_or(0, |metadata| metadata.len()), |fixed| fixed.0)
 }
 
 unsafe extern "C" fn read(open: &Open, kind: c_int, _: hid_t, at: haddr_t, size: usize, buffer: *mut c_void) -> herr_t {
@@ -128,6 +141,10 @@ unsafe extern "C" fn read(open: &Open, kind: c_int, _: hid_t, at: haddr_t, size:
         buffer.write_bytes(0, size);
         std::slice::from_raw_parts_mut(buffer.cast(), size)
     };
+    if let Some(known) = open.fixed.as_ref().and_then(|(_, head)| head.get(at as usize..)?.get(..size)) {
+        buffer.copy_from_slice(known);
+        return 0;
+    }
     match open.file.read_exact_at(buffer, at) {
         Ok(()) => 0,
         // libhdf5 guesses the length of metadata, and then checks what it got.

@@ -71,13 +71,18 @@ pub fn serve() -> Result<()> {
     filters::register()?;
     let files = Files { access: file::access_properties()?, open: LruCache::new(OPEN_FILES) };
     let (mut worker, mut requests) = (Worker { files, recent: None }, BufReader::new(&socket));
+    let mut memory_limit = 0;
     loop {
         if poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], IDLE_MILLISECONDS) == Ok(0) {
             worker.recent = None;
             worker.files.open.clear();
         }
         let (request, _) = protocol::receive::<Request>(&mut requests)?;
-        set_limits(&request.query)?;
+        start_spin_timer()?;
+        let memory = MEMORY + 4 * if let Query::Read(slabs) = &request.query { slabs.chunk_bytes } else { 0 };
+        if std::mem::replace(&mut memory_limit, memory) != memory {
+            limit_memory(memory)?;
+        }
         let (reply, elements) = worker.answer(&request)?;
         protocol::send(&socket, &reply, &elements)?;
     }
@@ -90,14 +95,17 @@ fn exit_on_hangup() {
     unsafe { libc::_exit(0) }
 }
 
-fn set_limits(query: &Query) -> Result<()> {
+fn start_spin_timer() -> Result<()> {
     let zero = libc::timeval { tv_sec: 0, tv_usec: 0 };
     let timer = libc::itimerval { it_interval: zero, it_value: libc::timeval { tv_sec: SPIN_SECONDS, ..zero } };
     // SAFETY: it reads one live struct. The timer counts processor time, and its signal ends the process.
     nix::Error::result(unsafe { libc::setitimer(libc::ITIMER_PROF, &timer, std::ptr::null_mut()) })?;
-    let chunk_bytes = if let Query::Read(slabs) = query { slabs.chunk_bytes } else { 0 };
+    Ok(())
+}
+
+fn limit_memory(bytes: u64) -> Result<()> {
     let most = getrlimit(Resource::RLIMIT_DATA)?.1;
-    Ok(setrlimit(Resource::RLIMIT_DATA, (MEMORY + 4 * chunk_bytes).min(most), most)?)
+    Ok(setrlimit(Resource::RLIMIT_DATA, bytes.min(most), most)?)
 }
 
 impl Worker {

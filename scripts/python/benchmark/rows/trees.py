@@ -66,8 +66,13 @@ def folder() -> Iterator[Row]:
                 energies.append(file["sim/energy"][...])
         return energies
 
-    ours = mount(data.RUNS, read_mount, wrapper=["prlimit", "--nofile=1024"])
-    yield Row("a dataset from each of 10,000 files", ours, [Rival(direct("h5py", data.RUNS, read_files), 2)])
+    def cat_glob(root: Path) -> Output:
+        return [subprocess.check_output(["bash", "-c", "cat */sim/energy"], cwd=root)]
+
+    theirs = direct("h5py", data.RUNS, read_files)
+    for reader, work in {"Python": read_mount, "cat": cat_glob}.items():
+        ours = mount(data.RUNS, work, wrapper=["prlimit", "--nofile=1024"])
+        yield Row(f"a dataset from each of 10,000 files, {reader}", ours, [Rival(theirs, 2)])
 
     one = mount(data.KILOBYTE, lambda _: [], name="one file")
     yield Row("mounting 10,000 files", mount(data.RUNS, lambda _: []), [Rival(one, SAME)])
