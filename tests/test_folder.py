@@ -159,3 +159,21 @@ def test_new_file_takes_over_a_padded_or_derived_name(mount, source):
     write(source.with_name("01.h5"), {"x": [5]})
     source.with_name("10.h5.info").write_text("stored")
     eventually(lambda: (m / "01.h5/x.txt").read_text() == "5\n" and (m / "10.h5.info").read_text() == "stored")
+
+
+@pytest.mark.parametrize("shell", ["bash", "sh"])
+@pytest.mark.parametrize("kind", ["files", "groups"])
+def test_glob_gives_each_its_own_values(mount, source, shell, kind):
+    """What is prepared ahead of a glob is a guess, and not every neighbour is alike."""
+    runs = {f"run{number}": np.arange(number + 1) for number in range(150)}
+    contents = {name: {"sim/x": values} for name, values in runs.items()}
+    contents |= {"run70a": {"sim": NUMBERS}, "run90a": {f"sim/y{number}": NUMBERS for number in range(100)}}
+    if kind == "files":
+        for name, content in contents.items():
+            write(source.parent / name, content)
+        (source.parent / "run80a").write_bytes((source.parent / "run80").read_bytes()[:1000])
+    else:
+        write(source, {f"{name}/{path}": data for name, content in contents.items() for path, data in content.items()})
+    m = mount(source.parent if kind == "files" else source)
+    found = output("env", "-C", m.path, "LC_ALL=C", shell, "-c", "cat */sim/x")
+    assert found == b"".join(runs[name].tobytes() for name in sorted(runs))

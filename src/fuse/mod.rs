@@ -139,7 +139,9 @@ impl Filesystem {
             return Err(Error::routine(libc::ENAMETOOLONG));
         }
         retry_if_stale(|| {
-            let (number, node) = self.inodes.identify(parent, self.inodes.get(parent)?.lookup(name)?);
+            let directory = self.inodes.get(parent)?;
+            directory.expect_lookups_in_siblings();
+            let (number, node) = self.inodes.identify(parent, directory.lookup(name)?);
             node.expect_in_next_files();
             let attributes = node.measure(cancel)?;
             if node.has_private_size() && !self.may_read(caller, &node) {

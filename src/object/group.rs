@@ -12,7 +12,7 @@ use crate::source::{Deps, Purpose};
 
 /// Objects described, or groups listed, in one request.
 const BATCH: usize = 32;
-/// Batches that a walk prepares ahead.
+/// Batches that a walk prepares ahead, on either side: bash expands a glob backwards.
 const AHEAD: usize = 3;
 
 /// In natural order.
@@ -106,9 +106,17 @@ impl Object {
         self.list_batch(listing, position / BATCH);
     }
 
+    /// Whether a group beside the child at `position` has been listed.
+    pub fn has_listed_neighbour(&self, listing: &Listing, position: usize) -> bool {
+        let neighbours = [position.wrapping_sub(1), position + 1].into_iter();
+        let mut addresses = neighbours.filter_map(|position| hard(listing.targets.get(position)?));
+        addresses.any(|address| self.runtime().metadata.expects(self.at(address).key("listing")))
+    }
+
     fn ahead(&self, listing: &Arc<Listing>, current: usize, what: &str, work: fn(&Self, &Listing, usize)) {
         let key = self.key(what);
-        for number in (current + 1..listing.targets.len().div_ceil(BATCH)).take(AHEAD) {
+        let near = (1..=AHEAD).flat_map(|distance| [Some(current + distance), current.checked_sub(distance)]).flatten();
+        for number in near.filter(|number| number * BATCH < listing.targets.len()) {
             if !self.runtime().metadata.expects(key.nth(number as u64)) {
                 let (group, listing) = (self.clone(), listing.clone());
                 self.runtime().pool.offer(move || work(&group, &listing, number));

@@ -60,6 +60,17 @@ impl Node {
         }
     }
 
+    /// So is whoever looks a name up in one group after another, as a glob does.
+    pub fn expect_lookups_in_siblings(&self) {
+        if let (Kind::Group(group), Some(Kind::Group(parent))) = (&self.kind, self.parent.as_ref().map(|up| &up.kind))
+            && let Ok(listing) = parent.listing()
+            && listing.names.len() > SMALL_GROUP
+            && parent.object.has_listed_neighbour(&listing, group.position as usize)
+        {
+            self.expect_siblings(group);
+        }
+    }
+
     pub(super) fn group_child(
         self: &Arc<Self>,
         group: &Group,
