@@ -46,6 +46,8 @@ pub struct Trail {
     last: [usize; ORDERS.len()],
     /// The first place that is not prepared.
     prepared: [usize; ORDERS.len()],
+    /// Orders often agree for a few files, so the one last followed is tried first.
+    order: usize,
     /// What was last looked up inside a file.
     path: Arc<[u8]>,
 }
@@ -54,7 +56,8 @@ impl Trail {
     /// For a file at these places: the order that the loop follows, and the places to prepare in it.
     fn advance(&mut self, places: [usize; ORDERS.len()]) -> Option<(usize, Range<usize>)> {
         let last = std::mem::replace(&mut self.last, places);
-        let order = (0..ORDERS.len()).find(|&order| places[order] == last[order] + 1)?;
+        let order = [self.order].into_iter().chain(0..ORDERS.len()).find(|&order| places[order] == last[order] + 1)?;
+        self.order = order;
         let is_on_course = (places[order] + 1..=places[order] + AHEAD).contains(&self.prepared[order]);
         let start = if is_on_course { self.prepared[order] } else { places[order] + 1 };
         self.prepared[order] = start + (places[order] + AHEAD - start) / TASK * TASK;
@@ -103,7 +106,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_loop_in_any_order_finds_each_file_prepared_once() {
+    fn a_loop_in_any_order_finds_its_files_prepared_with_little_waste() {
         let names = Names::new((0..300).map(|number| format!("run{number}").into_bytes().into()).collect(), false);
         for walked in ORDERS {
             let (mut trail, mut times, mut ready) = (Trail::default(), [0; 300], 0);
@@ -115,7 +118,7 @@ mod tests {
                 }
             }
             assert!(ready >= 295, "{ready}");
-            assert!(times.iter().sum::<usize>() < 2 * 300, "{times:?}");
+            assert!(times.iter().sum::<usize>() <= 300 + AHEAD, "{times:?}");
         }
     }
 
