@@ -80,6 +80,18 @@ def test_dataset_too_large_to_size_still_gives_selections(mount, source, shape):
     assert read(m / "x@5,:3.txt") == b"3\n4\n3\n"
 
 
+@pytest.mark.parametrize("side", [1 << 30, 1 << 31])
+def test_strings_too_many_to_number_still_give_selections(mount, source, side):
+    with h5py.File(source, "w") as file:
+        dataset = file.create_dataset("x", (side, side), h5py.string_dtype(), chunks=(16, 16))
+        dataset[5, 1], dataset[5, 39], dataset[side - 1, side - 1] = "near", "next block", "far"
+    m = mount(source)
+    assert read(m / "x@5,:3.txt") == b"\nnear\n\n"
+    assert read(m / "x@5,1:4.txt") == b"near\n\n\n"
+    assert read(m / "x@5,:40.txt") == b"\nnear" + b"\n" * 38 + b"next block\n"
+    assert read(m / "x@-1+5,1+-1.txt") == b"\tfar\nnear\t\n"
+
+
 def test_text_of_too_many_elements_is_refused_at_once(mount, source):
     with h5py.File(source, "w") as file:
         file.create_dataset("x", ((1 << 30) + 1,), "u1", chunks=(1000,), compression="gzip")[0] = 1

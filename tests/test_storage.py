@@ -1,6 +1,7 @@
 """Virtual datasets and external raw storage, and which other files may be read."""
 
 import errno
+import json
 import os
 
 import h5py
@@ -98,6 +99,48 @@ def test_raw_storage_in_segments(mount, source):
     assert read(m / "x") == NUMBERS.tobytes()
     assert read(m / "x@249:252") == packed(NUMBERS[249:252])
     assert info(m / "x")["layout"] == "external"
+
+
+def test_variable_length_types_in_raw_storage(mount, source):
+    words = np.array([f"w{number}" * (number % 3) for number in range(60)], object).reshape(20, 3)
+    records = np.array([(1, "one"), (2, "")], [("n", ">i2"), ("s", h5py.string_dtype())])
+    with h5py.File(source, "w") as file:
+
+        def create(name, shape, dtype):
+            source.with_name(name + ".raw").touch()
+            external = [(str(source.with_name(name + ".raw")), 3, h5py.h5f.UNLIMITED)]
+            return file.create_dataset(name, shape, dtype, external=external)
+
+        create("words", words.shape, h5py.string_dtype())[...] = words
+        create("records", (2,), records.dtype)[...] = records
+        sequences = create("sequences", (2,), h5py.vlen_dtype("<i4"))
+        sequences[0], sequences[1] = [1, 2, 3], [4]
+        create("references", (1,), h5py.ref_dtype)[0] = sequences.ref
+    m = mount(source)
+    assert read(m / "words").decode() == "".join("\t".join(row) + "\n" for row in words)
+    assert read(m / "words@18:,1:.txt") == b"w55\tw56w56\nw58\tw59w59\n"
+    assert read(m / "records.csv") == b'n,s\n1,one\n2,""\n'
+    assert [json.loads(line) for line in read(m / "sequences").splitlines()] == [[1, 2, 3], [4]]
+    assert read(m / "references") == b"/sequences\n"
+
+
+def test_raw_storage_of_strings_is_confined_to_the_folder(mount, source, tmp_path):
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside/x.raw").touch()
+    external = [(str(tmp_path / "outside/x.raw"), 0, h5py.h5f.UNLIMITED)]
+    with h5py.File(source, "w") as file:
+        file.create_dataset("x", (2,), h5py.string_dtype(), external=external)[...] = ["a", "b"]
+    assert error_of(mount(source) / "x.txt") == errno.EACCES
+    assert read(mount(source, "--allow-external", tmp_path / "outside") / "x.txt") == b"a\nb\n"
+
+
+def test_virtual_dataset_converts_raw_storage(mount, source):
+    write_other("raw", source.with_name("x.raw"))
+    layout = h5py.VirtualLayout((1000,), "<f8")
+    layout[:] = h5py.VirtualSource(".", "x", (1000,))
+    with h5py.File(write_dependent("raw", source, "x.raw"), "r+") as file:
+        file.create_virtual_dataset("v", layout)
+    assert read(mount(source) / "v") == NUMBERS.astype("<f8").tobytes()
 
 
 def test_short_raw_file_fails_its_part(mount, source):

@@ -1,17 +1,18 @@
-//! Elements that only libhdf5 can read: variable-length and compact data, and foreign filters.
+//! Elements that only libhdf5 can read: variable-length and compact data, conversions, and foreign filters.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::streams::Streams;
-use super::{Array, Axes, Gathered};
+use super::{Array, Axes, Gathered, Others, raw};
+use crate::allocator::zeroed;
 use crate::cache::{Key, Lane, Weigh};
 use crate::codec;
 use crate::dtype::{Dtype, Pick, Plan};
 use crate::error::{Error, Result, checked_size};
 use crate::h5::protocol::{Elements, Layout, Query, Slabs};
 use crate::limits::CHUNK_BYTES;
-use crate::select::{blocks, cut};
+use crate::select::{Axis, blocks, coordinates, cut};
 
 const BLOCK_ELEMENTS: u64 = 16 << 10;
 const SPARSE_ELEMENTS: u64 = 16;
@@ -27,17 +28,17 @@ pub fn chunk_size(shape: &[u64], element_size: usize) -> Result<u64> {
 pub fn read(array: &Array, slabs: Vec<(Vec<u64>, Vec<u64>)>, padded: Option<Vec<u64>>) -> Result<Elements> {
     let chunk_bytes = match &array.storage.layout {
         // libhdf5 would open those files itself, with no regard for the allowed folders.
-        Layout::External(_) | Layout::Virtual { .. } => {
-            return Err(Error::damaged("this type cannot be read from external storage"));
-        }
+        Layout::Virtual { .. } => return Err(Error::damaged("internal error (a virtual dataset went to libhdf5)")),
         Layout::Chunked { chunk, .. } => {
             chunk_size(chunk, array.dataset.dtype.on_disk().as_ref().unwrap_or(&array.dataset.dtype).size)?
         }
         _ => 0,
     };
-    let count: u64 = slabs.iter().map(|slab| padded.as_ref().unwrap_or(&slab.1).iter().product::<u64>()).sum();
+    let external = external_elements(array, &slabs)?;
     let as_type = array.conversion.as_ref().map(|conversion| conversion.1.clone());
-    match array.object.ask::<()>(Query::Read(Slabs { slabs, padded, as_type, chunk_bytes }), &array.deps) {
+    let request = Slabs { slabs, padded, as_type, chunk_bytes, external };
+    let count = request.count();
+    match array.object.ask::<()>(Query::Read(request), &array.deps) {
         Ok(((), elements)) if elements.bytes.len() as u64 == count * array.dtype().size as u64 => Ok(elements),
         Ok(_) => Err(Error::damaged("libhdf5 gave a wrong answer")),
         Err(error) => Err(match array.foreign_filter() {
@@ -53,6 +54,22 @@ pub fn read(array: &Array, slabs: Vec<(Vec<u64>, Vec<u64>)>, padded: Option<Vec<
     }
 }
 
+/// The stored bytes of slabs that are each one run in C order, if the dataset has external storage.
+fn external_elements(array: &Array, slabs: &[(Vec<u64>, Vec<u64>)]) -> Result<Option<Vec<u8>>> {
+    let (&Layout::External { element_size, .. }, Others::Raw(extents)) = (&array.storage.layout, &array.others) else {
+        return Ok(None);
+    };
+    checked_size(array.shape.iter().copied().chain([element_size as u64]))?;
+    let mut elements = Vec::new();
+    for (start, count) in slabs {
+        let first = start.iter().zip(&array.shape).fold(0, |first, (index, len)| first * len + index);
+        let mut run = zeroed(count.iter().product::<u64>() * element_size as u64)?;
+        raw::read_external(extents, first * element_size as u64, &mut run, array.runtime().settings.fill_missing)?;
+        elements.append(&mut run);
+    }
+    Ok(Some(elements))
+}
+
 /// Runs of elements in C order, cached in blocks. A block that is damaged or too large is cut in two.
 pub struct Blocks {
     array: Arc<Array>,
@@ -64,6 +81,9 @@ pub struct Blocks {
     streams: Streams,
     /// The selected elements, if none is left out among them. Then blocks are large, and are prefetched.
     dense: Option<Range<u64>>,
+    /// What is numbered in C order: the dataset, or the selection that `through` gives.
+    shape: Vec<u64>,
+    through: Option<Vec<Axis>>,
 }
 
 /// `None` if it must be read in halves.
@@ -76,12 +96,19 @@ impl Weigh for Block {
 }
 
 impl Blocks {
-    pub fn new(array: &Arc<Array>, pick: &Pick, cell: Dtype, axes: &Axes) -> Self {
-        let dense = axes.dense_range(&array.shape);
-        let is_sparse =
-            axes.lens[..array.shape.len()].iter().product::<u64>() < array.shape.iter().product::<u64>() / 256;
+    /// If the dataset is too large to number, the selection takes its place, and `axes` then select all of that.
+    pub fn new(array: &Arc<Array>, pick: &Pick, cell: Dtype, axes: &mut Axes) -> Self {
+        let rank = array.shape.len();
+        let (mut shape, mut through) = (array.shape.clone(), None);
+        if checked_size(shape.iter().copied().chain([cell.size as u64])).is_err() {
+            shape = axes.lens[..rank].to_vec();
+            through = Some(axes.selected.splice(..rank, shape.iter().copied().map(Axis::whole)).collect());
+        }
+        let dense = axes.dense_range(&shape);
+        let is_sparse = axes.lens[..rank].iter().product::<u64>() < shape.iter().product::<u64>() / 256;
         let most = (BLOCK_BYTES / array.dtype().size as u64).clamp(1, BLOCK_ELEMENTS);
-        let len = match (&array.storage.layout, array.shape.len()) {
+        let len = match (&array.storage.layout, rank) {
+            _ if through.is_some() => most.min(SPARSE_ELEMENTS),
             (Layout::Chunked { chunk, .. }, 1) => match chunk.first().map_or(1, |&len| len.max(1)) {
                 chunk if chunk > most => most,
                 chunk if dense.is_some() => most - most % chunk,
@@ -90,7 +117,7 @@ impl Blocks {
             _ if is_sparse && dense.is_none() => most.min(SPARSE_ELEMENTS),
             _ => most,
         };
-        let key = array.key("block").derive((array.instance, pick));
+        let key = array.key("block").derive((array.instance, pick, &through));
         Self {
             array: array.clone(),
             plan: Plan::new(array.dtype(), pick),
@@ -99,13 +126,19 @@ impl Blocks {
             key,
             streams: Streams::default(),
             dense,
+            shape,
+            through,
         }
+    }
+
+    pub fn shape(&self) -> &[u64] {
+        &self.shape
     }
 
     pub fn read(self: &Arc<Self>, first: u64, out: &mut [u8], gathered: &mut Gathered) -> Result<()> {
         let wanted = first..first + (out.len() / self.cell.size) as u64;
         let runtime = self.array.runtime();
-        let bounds = self.dense.clone().unwrap_or(0..self.array.shape.iter().product());
+        let bounds = self.dense.clone().unwrap_or(0..self.shape.iter().product());
         let block = |number: u64| bounds.start.max(number * self.len)..bounds.end.min((number + 1) * self.len);
         if self.dense.is_some() && runtime.cache.capacity() as u64 > 16 * BLOCK_BYTES {
             let ahead = self.streams.advance(&wanted, self.len..2 * self.len).unwrap_or_default();
@@ -136,6 +169,18 @@ impl Blocks {
         self.read_part(middle..block.end, split..part.end, &mut out[bytes(split - part.start)..], gathered)
     }
 
+    fn slabs(&self, elements: Range<u64>) -> Vec<(Vec<u64>, Vec<u64>)> {
+        let Some(through) = &self.through else {
+            let slab =
+                |block: crate::select::Block| block.iter().map(|range| (range.start, range.end - range.start)).unzip();
+            return blocks(&self.shape, elements).into_iter().map(slab).collect();
+        };
+        let slab = |number| {
+            coordinates(&self.shape, number).into_iter().zip(through).map(|(at, axis)| (axis.index(at), 1)).unzip()
+        };
+        elements.map(slab).collect()
+    }
+
     fn load(&self, block: Range<u64>) -> Result<Arc<Block>> {
         let (array, runtime) = (&self.array, self.array.runtime());
         let key = self.key.derive(&block);
@@ -144,9 +189,7 @@ impl Blocks {
             return Ok(found);
         }
         runtime.cache.load(key, if self.dense.is_some() { Lane::Scan } else { Lane::Wanted }, || {
-            let slab =
-                |block: crate::select::Block| block.iter().map(|range| (range.start, range.end - range.start)).unzip();
-            let slabs: Vec<(Vec<u64>, Vec<u64>)> = blocks(&array.shape, block.clone()).into_iter().map(slab).collect();
+            let slabs = self.slabs(block.clone());
             if let Layout::Chunked { chunk, .. } = &array.storage.layout {
                 let along = |(start, count): &(Vec<u64>, Vec<u64>), k: usize| {
                     cut(start[k]..start[k] + count[k], chunk[k].max(1)).count()

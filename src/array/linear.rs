@@ -48,14 +48,14 @@ struct Batch {
 }
 
 impl Linear {
-    pub fn new(array: &Arc<Array>, pick: &Pick, axes: Axes, chunks: Option<Chunks>) -> Result<Self> {
+    pub fn new(array: &Arc<Array>, pick: &Pick, mut axes: Axes, chunks: Option<Chunks>) -> Result<Self> {
         let cell = Dtype::array(&pick.follow(array.dtype()).0, pick.element(array.dtype()));
         let (mut base, mut element_size) = (0, cell.size);
         let store = match (&array.storage.layout, array.disk_type(pick)) {
             (Layout::Virtual { .. }, _) => Store::Virtual(virtual_dataset::Readers::new(pick, array.fill(pick))),
             (Layout::Contiguous(None), _) if !array.dataset.dtype.is_variable() => Store::Unwritten(array.fill(pick)?),
             (layout, Some(dtype))
-                if chunks.is_some() || matches!(layout, Layout::Contiguous(Some(_)) | Layout::External(_)) =>
+                if chunks.is_some() || matches!(layout, Layout::Contiguous(Some(_)) | Layout::External { .. }) =>
             {
                 let plan = Plan::new(&dtype, pick);
                 checked_size(array.shape.iter().copied().chain([dtype.size as u64]))?;
@@ -66,9 +66,10 @@ impl Linear {
                     Store::Converted(plan)
                 }
             }
-            _ => Store::Library(Arc::new(library::Blocks::new(array, pick, cell.clone(), &axes))),
+            _ => Store::Library(Arc::new(library::Blocks::new(array, pick, cell.clone(), &mut axes))),
         };
-        let outer = [&array.shape[..], &[element_size as u64]].concat();
+        let shape = if let Store::Library(blocks) = &store { blocks.shape() } else { &array.shape };
+        let outer = [shape, &[element_size as u64]].concat();
         let outer = match store {
             // Every element is the same one, however many there are.
             Store::Unwritten(_) if checked_size(outer.iter().copied()).is_err() => vec![0; outer.len()],

@@ -114,7 +114,7 @@ impl Array {
         };
         let mut shape = dataset.shape.clone().unwrap_or_default();
         let others = match &mut storage.layout {
-            Layout::External(segments) => Others::Raw(raw::external_extents(&object.file, segments, &deps)),
+            Layout::External { segments, .. } => Others::Raw(raw::external_extents(&object.file, segments, &deps)),
             Layout::Virtual { mappings, encoded_type } => {
                 let own = || Arc::new((dataset.dtype.clone(), std::mem::take(encoded_type)));
                 let wanted = virtual_dataset::Wanted {

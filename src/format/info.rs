@@ -144,7 +144,7 @@ impl Subject<'_> {
             Layout::Compact => ("compact", None),
             Layout::Contiguous(_) => ("contiguous", None),
             Layout::Chunked { chunk, .. } => ("chunked", Some(chunk.clone())),
-            Layout::External(_) => ("external", None),
+            Layout::External { .. } => ("external", None),
             Layout::Virtual { .. } => ("virtual", None),
         };
         let filter =

@@ -92,6 +92,15 @@ pub struct Slabs {
     pub as_type: Option<Vec<u8>>,
     /// The size of a decoded chunk, which bounds what filters may allocate.
     pub chunk_bytes: u64,
+    /// The elements, if they lie in external storage. libhdf5 only converts them, since it would open any file.
+    pub external: Option<Vec<u8>>,
+}
+
+impl Slabs {
+    /// The elements of the answer.
+    pub fn count(&self) -> u64 {
+        self.slabs.iter().map(|slab| self.padded.as_ref().unwrap_or(&slab.1).iter().product::<u64>()).sum()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -162,7 +171,10 @@ pub enum Layout {
         chunk: Vec<u64>,
         filters_edges: bool,
     },
-    External(Vec<Segment>),
+    External {
+        segments: Vec<Segment>,
+        element_size: usize,
+    },
     Virtual {
         mappings: Vec<Mapping>,
         encoded_type: Vec<u8>,

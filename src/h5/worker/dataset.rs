@@ -8,7 +8,7 @@ use hdf5_metno_sys::h5d::{H5D_fill_time_t::*, H5D_fill_value_t::*, H5D_layout_t:
 use hdf5_metno_sys::h5f::H5Fget_create_plist;
 use hdf5_metno_sys::h5i::{H5I_type_t::*, H5Iget_type, hid_t};
 use hdf5_metno_sys::h5p::*;
-use hdf5_metno_sys::h5t::H5Tencode;
+use hdf5_metno_sys::h5t::{H5Tencode, H5Tget_size};
 
 use super::file::File;
 use super::handle::{Id, call, query, sized_string, until_nul};
@@ -62,9 +62,10 @@ pub fn storage(reading: &mut Reading, dataset: &Id, as_type: Option<&[u8]>) -> R
     let segments = call!(H5Pget_external_count(list.0))? as u32;
     let layout = match query!(H5Pget_layout(list.0)) {
         H5D_COMPACT => Layout::Compact,
-        H5D_CONTIGUOUS if segments > 0 => {
-            Layout::External((0..segments).map(|number| segment(&list, number)).collect::<Result<_>>()?)
-        }
+        H5D_CONTIGUOUS if segments > 0 => Layout::External {
+            segments: (0..segments).map(|number| segment(&list, number)).collect::<Result<_>>()?,
+            element_size: query!(H5Tget_size(types::on_disk(&reading.file.id, dataset)?.0)),
+        },
         H5D_CONTIGUOUS => Layout::Contiguous(offset(dataset)?),
         H5D_CHUNKED => {
             let (mut chunk, mut options) = (vec![0; 33], 0);

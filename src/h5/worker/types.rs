@@ -1,9 +1,10 @@
 //! libhdf5's datatypes as [`Dtype`]s. Every size and offset is checked, since plans trust them.
 
-use hdf5_metno_sys::h5t::{H5T_class_t::*, H5T_norm_t::*, H5T_order_t::*, H5T_sign_t::*, H5T_str_t::*, *};
+use std::ffi::{c_int, c_void};
 
 use hdf5_metno_sys::h5d::H5Dget_type;
 use hdf5_metno_sys::h5i::hid_t;
+use hdf5_metno_sys::h5t::{H5T_class_t::*, H5T_norm_t::*, H5T_order_t::*, H5T_sign_t::*, H5T_str_t::*, *};
 
 use super::handle::{Id, call, query, take_string};
 use crate::dtype::float::FloatLayout;
@@ -15,6 +16,21 @@ use crate::limits::{CHUNK_BYTES, TYPE_NESTING};
 
 unsafe extern "C" {
     fn H5Tdecode2(encoded: *const u8, size: usize) -> hid_t;
+    fn H5VLopen_lib_context(context: *mut *mut c_void) -> c_int;
+    fn H5VLclose_lib_context(context: *mut c_void) -> c_int;
+    fn H5VL_vol_object(file: hid_t) -> *mut c_void;
+    fn H5I_object(id: hid_t) -> *mut c_void;
+    fn H5T_set_loc(dtype: *mut c_void, file: *mut c_void, location: c_int) -> c_int;
+}
+
+/// The dataset's type as the file stores it, which no public call gives.
+pub fn on_disk(file: &Id, dataset: &Id) -> Result<Id> {
+    const H5T_LOC_DISK: c_int = 2;
+    let (copy, mut context) = (Id(call!(H5Tcopy(dataset.0))?), std::ptr::null_mut());
+    call!(H5VLopen_lib_context(&mut context))?;
+    let placed = call!(H5T_set_loc(H5I_object(copy.0), H5VL_vol_object(file.0), H5T_LOC_DISK));
+    call!(H5VLclose_lib_context(context))?;
+    placed.map(|_| copy)
 }
 
 /// The encoded type if there is one, or else the dataset's own.

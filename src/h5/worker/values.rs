@@ -58,30 +58,20 @@ impl Reading<'_> {
     pub fn slabs(&mut self, dataset: &Id, request: &Slabs) -> Result<Elements> {
         let type_id = types::to_read(dataset, request.as_type.as_deref())?;
         let dtype = types::describe(&type_id)?;
-        let shapes: Vec<&Vec<u64>> =
-            request.slabs.iter().map(|slab| request.padded.as_ref().unwrap_or(&slab.1)).collect();
-        let count = shapes.iter().map(|shape| shape.iter().product::<u64>()).sum();
+        let count = request.count();
         let mut stored = zeroed(checked_size([count, dtype.size as u64])?)?;
 
         let room = if count > 1 { heap::BUDGET } else { u32::MAX as usize };
         let mut arena = Arena { blocks: Vec::new(), room, is_spent: false };
         let transfer = Id(call!(H5Pcreate(*H5P_CLS_DATASET_XFER))?);
         call!(H5Pset_vlen_mem_manager(transfer.0, Some(allocate), (&raw mut arena).cast(), Some(keep), null_mut()))?;
-        let (in_file, mut rest) = (Id(call!(H5Dget_space(dataset.0))?), &mut stored[..]);
-        for ((start, count), shape) in request.slabs.iter().zip(shapes) {
-            let in_memory = space::create(shape)?;
-            space::select(&in_file, start, count)?;
-            space::select(&in_memory, &vec![0; count.len()], count)?;
-            filters::CHUNK_BYTES.set(request.chunk_bytes as usize);
-            filters::FAILURE.take();
-            let read =
-                call!(H5Dread(dataset.0, type_id.0, in_memory.0, in_file.0, transfer.0, rest.as_mut_ptr().cast()));
-            filters::CHUNK_BYTES.take();
-            read.map_err(|error| {
-                filters::FAILURE.take().or_else(|| arena.is_spent.then(heap::over_budget)).unwrap_or(error)
-            })?;
-            rest = &mut rest[shape.iter().product::<u64>() as usize * dtype.size..];
-        }
+        let read = match &request.external {
+            Some(elements) => {
+                convert(elements, &types::on_disk(&self.file.id, dataset)?, &type_id, &transfer, &mut stored)
+            }
+            None => read_slabs(dataset, request, &type_id, &transfer, &mut stored),
+        };
+        read.map_err(|error| if arena.is_spent { heap::over_budget() } else { error })?;
         let mut heap = Vec::new();
         self.fill_slots(&dtype, &mut stored, &mut heap, true)?;
         Ok(Elements { bytes: stored, heap })
@@ -167,6 +157,37 @@ impl Reading<'_> {
             })
         })
     }
+}
+
+fn read_slabs(dataset: &Id, request: &Slabs, type_id: &Id, transfer: &Id, mut out: &mut [u8]) -> Result<()> {
+    let in_file = Id(call!(H5Dget_space(dataset.0))?);
+    for (start, count) in &request.slabs {
+        let shape = request.padded.as_ref().unwrap_or(count);
+        let in_memory = space::create(shape)?;
+        space::select(&in_file, start, count)?;
+        space::select(&in_memory, &vec![0; count.len()], count)?;
+        filters::CHUNK_BYTES.set(request.chunk_bytes as usize);
+        filters::FAILURE.take();
+        let read = call!(H5Dread(dataset.0, type_id.0, in_memory.0, in_file.0, transfer.0, out.as_mut_ptr().cast()));
+        filters::CHUNK_BYTES.take();
+        read.map_err(|error| filters::FAILURE.take().unwrap_or(error))?;
+        out = &mut out[shape.iter().product::<u64>() as usize * query!(H5Tget_size(type_id.0))..];
+    }
+    Ok(())
+}
+
+fn convert(elements: &[u8], from: &Id, to: &Id, transfer: &Id, out: &mut [u8]) -> Result<()> {
+    // libhdf5 converts in place, so both buffers have room for the larger type.
+    let room = elements.len().max(out.len()) as u64;
+    let (mut buffer, mut background) = (zeroed(room)?, zeroed(room)?);
+    buffer[..elements.len()].copy_from_slice(elements);
+    let count = elements.len().checked_div(query!(H5Tget_size(from.0)));
+    let Some(count) = count.filter(|count| count * query!(H5Tget_size(to.0)) == out.len()) else {
+        return Err(Error::damaged("the dataset has changed its type"));
+    };
+    call!(H5Tconvert(from.0, to.0, count, buffer.as_mut_ptr().cast(), background.as_mut_ptr().cast(), transfer.0))?;
+    out.copy_from_slice(&buffer[..out.len()]);
+    Ok(())
 }
 
 pub fn attribute_names(object: &Id) -> Result<Vec<Vec<u8>>> {
