@@ -27,16 +27,16 @@ pub fn chunk_size(shape: &[u64], element_size: usize) -> Result<u64> {
 /// Stored elements, for slabs given by their start and lengths.
 pub fn read(array: &Array, slabs: Vec<(Vec<u64>, Vec<u64>)>, padded: Option<Vec<u64>>) -> Result<Elements> {
     let chunk_bytes = match &array.storage.layout {
-        // libhdf5 would open those files itself, with no regard for the allowed folders.
+        // libhdf5 would open the sources itself, with no regard for the allowed folders.
         Layout::Virtual { .. } => return Err(Error::damaged("internal error (a virtual dataset went to libhdf5)")),
         Layout::Chunked { chunk, .. } => {
             chunk_size(chunk, array.dataset.dtype.on_disk().as_ref().unwrap_or(&array.dataset.dtype).size)?
         }
         _ => 0,
     };
-    let external = external_elements(array, &slabs)?;
     let as_type = array.conversion.as_ref().map(|conversion| conversion.1.clone());
-    let request = Slabs { slabs, padded, as_type, chunk_bytes, external };
+    let mut request = Slabs { slabs, padded, as_type, chunk_bytes, external: None };
+    request.external = external_elements(array, &request)?;
     let count = request.count();
     match array.object.ask::<()>(Query::Read(request), &array.deps) {
         Ok(((), elements)) if elements.bytes.len() as u64 == count * array.dtype().size as u64 => Ok(elements),
@@ -55,17 +55,17 @@ pub fn read(array: &Array, slabs: Vec<(Vec<u64>, Vec<u64>)>, padded: Option<Vec<
 }
 
 /// The stored bytes of slabs that are each one run in C order, if the dataset has external storage.
-fn external_elements(array: &Array, slabs: &[(Vec<u64>, Vec<u64>)]) -> Result<Option<Vec<u8>>> {
+fn external_elements(array: &Array, request: &Slabs) -> Result<Option<Vec<u8>>> {
     let (&Layout::External { element_size, .. }, Others::Raw(extents)) = (&array.storage.layout, &array.others) else {
         return Ok(None);
     };
-    checked_size(array.shape.iter().copied().chain([element_size as u64]))?;
-    let mut elements = Vec::new();
-    for (start, count) in slabs {
+    array.check_addressable(element_size)?;
+    let mut elements = zeroed(request.count() * element_size as u64)?;
+    let mut rest = &mut elements[..];
+    for (start, count) in &request.slabs {
         let first = start.iter().zip(&array.shape).fold(0, |first, (index, len)| first * len + index);
-        let mut run = zeroed(count.iter().product::<u64>() * element_size as u64)?;
-        raw::read_external(extents, first * element_size as u64, &mut run, array.runtime().settings.fill_missing)?;
-        elements.append(&mut run);
+        let run = rest.split_off_mut(..count.iter().product::<u64>() as usize * element_size).unwrap_or_default();
+        raw::read_external(extents, first * element_size as u64, run, array.runtime().settings.fill_missing)?;
     }
     Ok(Some(elements))
 }
@@ -100,7 +100,7 @@ impl Blocks {
     pub fn new(array: &Arc<Array>, pick: &Pick, cell: Dtype, axes: &mut Axes) -> Self {
         let rank = array.shape.len();
         let (mut shape, mut through) = (array.shape.clone(), None);
-        if checked_size(shape.iter().copied().chain([cell.size as u64])).is_err() {
+        if array.check_addressable(cell.size).is_err() {
             shape = axes.lens[..rank].to_vec();
             through = Some(axes.selected.splice(..rank, shape.iter().copied().map(Axis::whole)).collect());
         }

@@ -58,7 +58,7 @@ impl Linear {
                 if chunks.is_some() || matches!(layout, Layout::Contiguous(Some(_)) | Layout::External { .. }) =>
             {
                 let plan = Plan::new(&dtype, pick);
-                checked_size(array.shape.iter().copied().chain([dtype.size as u64]))?;
+                array.check_addressable(dtype.size)?;
                 if let Some(offset) = plan.plain_offset() {
                     (base, element_size) = (offset as u64, dtype.size);
                     Store::Plain

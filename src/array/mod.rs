@@ -149,6 +149,11 @@ impl Array {
         self.conversion.as_ref().map_or(&self.dataset.dtype, |conversion| &conversion.0)
     }
 
+    /// Fails unless every element, at this size, has a byte offset.
+    fn check_addressable(&self, element_size: usize) -> Result<()> {
+        checked_size(self.shape.iter().copied().chain([element_size as u64])).map(drop)
+    }
+
     fn key(&self, what: &str) -> Key {
         self.object.key(what).derive(self.conversion.as_ref().map(|conversion| &conversion.1))
     }
@@ -226,7 +231,7 @@ impl Reader {
             }
             _ => None,
         };
-        let is_addressable = checked_size(array.shape.iter().copied().chain([array.dtype().size as u64])).is_ok();
+        let is_addressable = array.check_addressable(array.dtype().size).is_ok();
         let way = match chunks {
             Some(chunks) if !(chunks.is_read_in_place() && is_addressable) => {
                 Way::Chunked(Arc::new(pieces::Pieces::new(chunks, axes)))
